@@ -1,0 +1,60 @@
+"""Deep learning on 3D point clouds.
+
+Names load on first use, so that reading a file never imports PyTorch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pointsmith.errors import PointsmithError
+
+if TYPE_CHECKING:
+    from pointsmith import interop, ops
+    from pointsmith.inference.model import Model, load
+    from pointsmith.io import Cloud, read, write
+    from pointsmith.layers.batch import PointBatch
+    from pointsmith.networks import create_model, list_models
+    from pointsmith.training.evaluation import evaluate
+    from pointsmith.training.front import train
+
+__version__ = "0.1.0"
+__all__ = [
+    "Cloud",
+    "Model",
+    "PointBatch",
+    "PointsmithError",
+    "create_model",
+    "evaluate",
+    "interop",
+    "list_models",
+    "load",
+    "ops",
+    "read",
+    "train",
+    "write",
+]
+
+_HOMES = {
+    "Cloud": "io",
+    "read": "io",
+    "write": "io",
+    "PointBatch": "layers.batch",
+    "create_model": "networks",
+    "list_models": "networks",
+    "Model": "inference.model",
+    "load": "inference.model",
+    "evaluate": "training.evaluation",
+    "train": "training.front",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
