@@ -1,0 +1,89 @@
+"""LAZ decompression, and the checks that keep a damaged file away from it."""
+
+import struct
+from collections.abc import Callable, Iterable
+from typing import BinaryIO
+
+import lazrs
+
+from pointsmith.errors import PointsmithError
+from pointsmith.io.cloud import Array
+from pointsmith.io.las.header import LASZIP, Header, cut_short, damaged, file_size
+
+#: Formats 6 and up compress these apart, so unwanted ones can be skipped. x, y and returns always come.
+_LAYERS = {
+    lazrs.SELECTIVE_DECOMPRESS_CLASSIFICATION: {"classification"},
+    lazrs.SELECTIVE_DECOMPRESS_FLAGS: {"classification_flags"},
+    lazrs.SELECTIVE_DECOMPRESS_INTENSITY: {"intensity"},
+    lazrs.SELECTIVE_DECOMPRESS_SCAN_ANGLE: {"scan_angle"},
+    lazrs.SELECTIVE_DECOMPRESS_USER_DATA: {"user_data"},
+    lazrs.SELECTIVE_DECOMPRESS_POINT_SOURCE_ID: {"point_source_id"},
+    lazrs.SELECTIVE_DECOMPRESS_GPS_TIME: {"gps_time"},
+    lazrs.SELECTIVE_DECOMPRESS_RGB: {"red", "green", "blue"},
+    lazrs.SELECTIVE_DECOMPRESS_NIR: {"nir"},
+    lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL: {"bit_fields"},
+}
+_UNCHUNKED = b"\x01\x00"
+#: The parallel decompressor allocates whole chunks, and aborts the process if it cannot.
+_LARGEST_PARALLEL_CHUNK = 2**28
+
+
+def check_chunks(stream: BinaryIO, header: Header, name: str) -> int:
+    """Check the table of compressed chunks against the header; return the points in the largest."""
+    settings = header.find(LASZIP)
+    if not settings:
+        raise damaged(name, "it is marked as compressed and does not say how")
+    if settings.startswith(_UNCHUNKED):
+        raise PointsmithError(
+            f"{name} uses the first LAZ compression, which has no chunks. Recompress it with laszip."
+        )
+    vlr = lazrs.LazVlr(settings)
+    if vlr.item_size() != header.block["point_size"]:
+        raise damaged(name, "its header and its compression disagree on the size of a point")
+
+    def integer_at(position: int, form: str) -> int:
+        if position + struct.calcsize(form) > file_size(stream):
+            raise cut_short(name, f"its header promises {header.count:,} points and its end is missing")
+        stream.seek(position)
+        return struct.unpack(form, stream.read(struct.calcsize(form)))[0]
+
+    start = int(header.block["points_start"])
+    table = integer_at(start, "<q")
+    if table == -1:  # A writer that could not seek puts the position at the very end.
+        table = integer_at(file_size(stream) - 8, "<q")
+    if table <= start:
+        raise cut_short(name, f"its header promises {header.count:,} points and it was never finished")
+    room = table - start - 8
+    # Each chunk starts with one whole point; the last can be empty.
+    if integer_at(table + 4, "<I") > room // vlr.item_size() + 1:
+        raise damaged(name, "it lists more compressed chunks than it has room for")
+    stream.seek(start)
+    try:
+        chunks = lazrs.read_chunk_table(stream, vlr)
+    except lazrs.LazrsError:
+        raise cut_short(name, f"its header promises {header.count:,} points and its end is missing") from None
+    if sum(size for _, size in chunks) > room:
+        raise damaged(name, "its compressed chunks are larger than the file")
+    if (most := sum(count for count, _ in chunks)) < header.count:
+        raise damaged(name, f"its header promises {header.count:,} points and it holds at most {most:,}")
+    return max(count for count, _ in chunks)
+
+
+def decompressor(
+    stream: BinaryIO, header: Header, largest_chunk: int, columns: Iterable[str] | None
+) -> Callable[[Array], None]:
+    """A function that fills bytes with the next points. Columns other than those named may be wrong."""
+    layers = lazrs.SELECTIVE_DECOMPRESS_ALL
+    if columns is not None:
+        layers = lazrs.SELECTIVE_DECOMPRESS_Z
+        rest = lazrs.SELECTIVE_DECOMPRESS_WAVEPACKET | lazrs.SELECTIVE_DECOMPRESS_ALL_EXTRA_BYTES
+        for column in columns:
+            layers |= next((layer for layer, names in _LAYERS.items() if column in names), rest)
+    parallel = largest_chunk * int(header.block["point_size"]) <= _LARGEST_PARALLEL_CHUNK
+    kind = lazrs.ParLasZipDecompressor if parallel else lazrs.LasZipDecompressor
+    return kind(stream, header.find(LASZIP), lazrs.DecompressionSelection(layers)).decompress_many
+
+
+def is_codec_error(error: BaseException) -> bool:
+    # A Rust panic is a BaseException whose class cannot be imported.
+    return isinstance(error, lazrs.LazrsError) or type(error).__name__ == "PanicException"

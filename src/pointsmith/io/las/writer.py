@@ -1,0 +1,221 @@
+"""Writing LAS and LAZ: the source's own bytes, changed only where the cloud was."""
+
+from collections.abc import Iterable
+from copy import deepcopy
+from datetime import date
+from typing import BinaryIO
+
+import lazrs
+import numpy as np
+
+from pointsmith.errors import PointsmithError
+from pointsmith.io.cloud import Array, Cloud
+from pointsmith.io.las.crs import switch_to_wkt, write_wkt
+from pointsmith.io.las.header import BLOCK, COMPRESSED, EXTRA_BYTES, LASZIP, USES_WKT, Header, Record
+from pointsmith.io.las.layout import FIRST_MODERN, FORMATS, HAS_RANGE, Field, Layout, descriptor_for
+from pointsmith.io.las.points import Points
+
+#: Formats 0 to 5 store the scan angle in whole degrees, and later ones in steps of 0.006.
+_RANK, _ANGLE, _ANGLE_STEP = "scan_angle_rank", "scan_angle", 0.006
+_STANDARD = [set(Layout(point_format).fields) for point_format in FORMATS]
+_RAW_NAMES = {"x", "y", "z", "X", "Y", "Z", "bit_fields", "raw_classification", "classification_flags"}
+
+
+class Writer:
+    """Settles the header and the record from the first chunk, then writes any number of chunks like it."""
+
+    def __init__(self, first: Cloud, name: str, codes: list[int]) -> None:
+        self.name = name
+        self.notes: list[str] = []
+        if name.lower().endswith(".copc.laz"):
+            raise PointsmithError(
+                f"cannot write {name}: the output is plain LAZ. Leave .copc out of its name."
+            )
+        if wrong := [code for code in codes if not 0 <= code <= 255]:
+            raise PointsmithError(
+                f"cannot write class {wrong[0]} to {name}: LAS holds classes 0 to 255. Map it to one of them."
+            )
+        self.source = source = first.stored if isinstance(first.stored, Points) else None
+        self.header = header = deepcopy(source.header) if source else _new_header(first, name)
+        self.layout = source.layout if source else Layout(header.format)
+        self.given = dict(first.given if source else first.fields)
+        if header.drop(lambda key: key[0] == b"copc" or key in ((b"entwine", 1), (b"entwine", 1000))):
+            self.notes.append("COPC index dropped: the output has the same points in a plain file")
+
+        point_format = self._choose_format(codes)
+        if point_format >= FIRST_MODERN > header.format:
+            header.block["minor"] = 4
+            if not switch_to_wkt(header):
+                self.notes.append("the CRS stays as GeoTIFF keys, which could not be put into WKT")
+        self.layout = self._choose_layout(point_format)
+        header.block["format"] = point_format
+        header.block["point_size"] = self.layout.dtype.itemsize
+        if name.lower().endswith(".laz"):
+            extra = self.layout.dtype.itemsize - self.layout.standard_size
+            self.compression = lazrs.LazVlr.new_for_compression(point_format, extra)
+            header.block["format"] |= COMPRESSED
+            header.put(Record(*LASZIP, self.compression.record_data(), b"http://laszip.org"))
+        else:
+            header.drop(lambda key: key == LASZIP)
+
+    def write(self, chunks: Iterable[Cloud], stream: BinaryIO) -> None:
+        header, tally = self.header, _Tally()
+        stream.write(header.pack())
+        try:
+            compressor = lazrs.ParLasZipCompressor(stream, self.compression) if header.compressed else None
+            for chunk in chunks:
+                records = self._encode(chunk)
+                tally.add(records, self.layout)
+                (compressor.compress_many if compressor else stream.write)(records.view(np.uint8).data)
+            if compressor:
+                compressor.done()
+        except lazrs.LazrsError as error:  # How lazrs reports a full disk.
+            raise OSError(str(error)) from error
+        stream.seek(0, 2)
+        header.write_evlrs(stream)
+        if not self._keeps_summary(tally.count):
+            tally.store(header)
+        stream.seek(0)
+        stream.write(header.pack())
+
+    def _keeps_summary(self, count: int) -> bool:
+        """Whether the source's bounds and counts are as true of the output as they were of it."""
+        source = self.source
+        return (
+            source is not None
+            and not source.selected
+            and (count, self.header.format) == (source.header.count, source.header.format)
+            and "return_number" not in self.given
+        )
+
+    def _choose_format(self, codes: list[int]) -> int:
+        """The present format if it will do, or else the first that has all its fields and the new ones."""
+        present = self.header.format
+        new = (self.given.keys() - self.layout.fields.keys() - {_RANK}) & set.union(*_STANDARD)
+        reasons = sorted(new)
+        classes = self.given.get("classification", np.zeros(0))
+        top = max([*codes, classes.max(initial=0) if classes.dtype.kind in "iuf" else 0])
+        lowest = present
+        if top > 31 and present < FIRST_MODERN:
+            lowest, reasons = FIRST_MODERN, [*reasons, f"class {top}"]
+        needed = (_STANDARD[present] - {_RANK}) | new
+        chosen = next(number for number in FORMATS[lowest:] if needed <= _STANDARD[number])
+        if chosen != present and self.source:
+            self.notes.append(f"point format {present} becomes {chosen} to hold {', '.join(reasons)}")
+        return chosen
+
+    def _choose_layout(self, point_format: int) -> Layout:
+        """The source's extra bytes, then an extra field for each array that has no other place."""
+        old = self.layout
+        descriptors = {name: descriptor.copy() for name, descriptor in old.descriptors.items()}
+        size = Layout(point_format).standard_size + old.dtype.itemsize - old.standard_size
+        changed = [name for name in self.given if name not in _STANDARD[point_format] and name != _RANK]
+        for name in changed:
+            if name in _RAW_NAMES:
+                raise PointsmithError(f"{self._what(name)} has a name that LAS reserves. Rename it.")
+            if name not in descriptors:
+                descriptors[name], width = descriptor_for(name, self.given[name], self._what(name))
+                size += width
+            elif descriptors[name]["type"]:
+                descriptors[name]["options"] &= 0xFF ^ HAS_RANGE  # The stated range was of the old values.
+        data = b"".join(descriptor.tobytes() for descriptor in descriptors.values())
+        if size >= 2**16:
+            raise PointsmithError(f"cannot write {self.name}: a LAS point holds 65,535 bytes, not {size:,}.")
+        if changed and not self.header.find(EXTRA_BYTES).startswith(data):
+            self.header.put(Record(*EXTRA_BYTES, data, b"Extra bytes"))
+        return Layout(point_format, data, size)
+
+    def _encode(self, chunk: Cloud) -> Array:
+        layout, source = self.layout, chunk.stored
+        if not isinstance(source, Points):
+            records, fields = self._new_records(chunk), dict(chunk.fields)
+        elif source.layout.dtype == layout.dtype:
+            records, fields = source.records.view(np.uint8).copy().view(layout.dtype), dict(chunk.given)
+        else:
+            records, fields = _carry_over(source, layout)
+            fields |= chunk.given
+        if _RANK in fields and _RANK not in layout.fields:
+            fields.setdefault(_ANGLE, np.rint(fields.pop(_RANK) / _ANGLE_STEP))
+        for name, values in fields.items():
+            layout.fields[name].set(records, values, self._what(name))
+        return records
+
+    def _new_records(self, chunk: Cloud) -> Array:
+        records = np.zeros(len(chunk), self.layout.dtype)
+        records["bit_fields"] = 0x11  # Return 1 of 1, unless the cloud says otherwise: 0 is not valid.
+        block = self.header.block
+        for axis, name in enumerate("XYZ"):
+            field = Field(name, scaling=(block["scale"][axis], block["offset"][axis]))
+            field.set(records, chunk.xyz[:, axis], self._what(name.lower()))
+        return records
+
+    def _what(self, field: str) -> str:
+        return f"cannot write {self.name}: {field}"
+
+
+def _carry_over(source: Points, layout: Layout) -> tuple[Array, dict[str, Array]]:
+    """Records of another layout with the columns that both share, and the fields still to be stored."""
+    records, old = np.zeros(len(source), layout.dtype), source.layout
+    moved = [
+        name for name in _STANDARD[source.header.format] if old.fields[name].mask or name not in layout.fields
+    ]
+    for name in ["X", "Y", "Z", *_STANDARD[source.header.format].difference(moved)]:
+        records[name] = source.records[name]
+    # By position, because an extra field is renamed when the new format has its name.
+    width = old.dtype.itemsize - old.standard_size
+    extra = _as_bytes(source.records)[:, old.standard_size :]
+    _as_bytes(records)[:, layout.standard_size : layout.standard_size + width] = extra
+    return records, {name: old.fields[name].get(source.records) for name in moved}
+
+
+def _as_bytes(records: Array) -> Array:
+    return records.view(np.uint8).reshape(len(records), records.itemsize)
+
+
+def _new_header(cloud: Cloud, name: str) -> Header:
+    """LAS 1.4, in steps of 0.001, or finer where that gives a small object under 100,000 steps."""
+    if missing := np.count_nonzero(~np.isfinite(cloud.xyz).all(axis=1)):
+        raise PointsmithError(
+            f"cannot write {name}: LAS cannot hold NaN or infinite coordinates, and {missing:,} of "
+            f"{len(cloud):,} points have them. Leave those out with Cloud.select."
+        )
+    xyz = cloud.xyz if len(cloud) else np.zeros((1, 3))
+    low, high = xyz.min(axis=0), xyz.max(axis=0)
+    digits = int(np.clip(5 - np.floor(np.log10((high - low).max() or 100)), 3, 7))
+    block, today = np.zeros((), BLOCK), date.today().timetuple()
+    block["signature"], block["major"], block["minor"], block["format"] = b"LASF", 1, 4, FIRST_MODERN
+    block["system"], block["software"], block["encoding"] = b"OTHER", b"Pointsmith", USES_WKT
+    block["day"], block["year"] = today.tm_yday, today.tm_year
+    block["scale"], block["offset"] = float(f"1e-{digits}"), np.rint((low + high) / 2)
+    header = Header(block, [], [])
+    if cloud.crs is not None:
+        write_wkt(header, cloud.crs)
+        if cloud.crs.is_geographic:
+            block["scale"][:2] = 1e-7  # A centimetre, and the finest step that spans the globe.
+    return header
+
+
+class _Tally:
+    """The bounds and counts that a header states."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.ends: list[list[tuple[int, int]]] = []
+        self.by_return = np.zeros(16, np.int64)
+
+    def add(self, records: Array, layout: Layout) -> None:
+        if len(records):
+            self.count += len(records)
+            self.ends.append([(records[axis].max(), records[axis].min()) for axis in "XYZ"])
+            self.by_return += np.bincount(layout.fields["return_number"].get(records), minlength=16)
+
+    def store(self, header: Header) -> None:
+        block = header.block
+        block["max_min"] = 0
+        if self.count:
+            ends = np.array(self.ends) * block["scale"][:, None] + block["offset"][:, None]
+            block["max_min"] = np.stack([ends.max(axis=(0, 2)), ends.min(axis=(0, 2))], axis=1)
+        block["count"], block["by_return"] = self.count, self.by_return[1:]
+        legacy = header.format < FIRST_MODERN and self.count < 2**32
+        block["legacy_count"] = self.count if legacy else 0
+        block["legacy_by_return"] = self.by_return[1:6] if legacy else 0
