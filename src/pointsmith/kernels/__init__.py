@@ -1,0 +1,1 @@
+"""Tuned kernels: arrays in, arrays out. They trust their arguments, which `ops` checks."""

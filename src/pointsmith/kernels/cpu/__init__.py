@@ -1,0 +1,1 @@
+"""Numba kernels, vectorised for the CPU that they compile on."""

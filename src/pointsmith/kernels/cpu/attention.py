@@ -1,0 +1,297 @@
+"""Attention within patches, forward and backward, with queries across the vector lanes.
+
+Heads are narrow, so the usual layout would spend its time summing across lanes. Here a softmax is a
+sum down a column. Scores are in base 2 and never leave the first-level cache.
+
+`qkv` is (rows, 3, heads, size), with `size` a multiple of `UNIT`. A patch is three positions in `order`:
+its first key, its first query, and the end of both.
+"""
+
+import math
+
+import numpy as np
+
+from pointsmith.kernels.cpu.matmul import UNIT
+from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, helper, in_parallel, kernel, scratch
+from pointsmith.kernels.cpu.tiles import (
+    LANES,
+    REGISTERS,
+    exp2,
+    fma,
+    load,
+    maximum,
+    product,
+    store,
+    strided,
+    total,
+    zeros,
+)
+
+_ROWS = 4
+_VECTORS = 3 if REGISTERS == 16 else 4
+_QUERIES = _VECTORS * LANES
+_NARROW = UNIT // LANES
+_TALL = (12 if REGISTERS == 16 else 24 if LANES == 4 else 12) // _NARROW
+_KEYS = max(1, 3072 // _QUERIES // 12) * 12  # a block of keys; a multiple of both tile heights
+
+# A softmax needs no running maximum if nothing can overflow, and |q||k| bounds a score. Scores are
+# lowered by what that bound exceeds the ceiling by, and raised to the floor. A bound so loose that
+# the weights sum to almost nothing is replaced by the true maximum.
+_CEILING, _FLOOR, _FAINT = 85.0, -90.0, 2.0**-55
+
+
+@helper
+def _gather(
+    source: Floats, column: int, order: Ints, first: int, count: int, size: int, out: Floats
+) -> float:
+    """Copy one head's rows side by side, and return the largest squared length."""
+    zero, longest = zeros(1, _NARROW), np.float32(0)
+    for i in range(count):
+        at, squares = order[first + i] * source.shape[1] + column, zero
+        for d in range(0, size, UNIT):
+            values = load(source, at + d, zero)
+            store(out, i * size + d, values)
+            squares = fma(values, values, squares)
+        longest = max(longest, total(squares))
+    return longest  # type: ignore[return-value]
+
+
+@helper
+def _to_lanes(rows: Floats, count: int, size: int, factor: float, lanes: Floats) -> None:
+    """Transpose, repeating the last row to fill the lanes."""
+    for i in range(_QUERIES):
+        at = min(i, count - 1) * size
+        for d in range(size):
+            lanes[np.uintp(d * _QUERIES + i)] = rows[np.uintp(at + d)] * factor
+
+
+@helper
+def _from_lanes(
+    lanes: Floats, size: int, factors: Floats, out: Floats, column: int, order: Ints, first: int, count: int
+) -> None:
+    for i in range(count):
+        row, factor = np.uintp(order[first + i]), factors[i]
+        for d in range(size):
+            out[row, np.uintp(column + d)] = lanes[np.uintp(d * _QUERIES + i)] * factor
+
+
+@helper
+def _mix(rows: Floats, first: int, count: int, size: int, weights: Floats, sums: Floats) -> None:
+    """sums[d, query] += sum over a block's keys of rows[key, d] * weights[key, query]."""
+    zero = zeros(_ROWS, _VECTORS)
+    for d in range(0, size, _ROWS):
+        places = strided(zero, d * _QUERIES, _QUERIES)
+        channels = strided(zero, first * size + d, 1)
+        store(
+            sums, places, product(load(sums, places, zero), rows, channels, size, weights, 0, _QUERIES, count)
+        )
+
+
+@helper
+def _weigh_values(
+    queries: Floats,
+    keys: Floats,
+    values: Floats,
+    count: int,
+    size: int,
+    shift: Floats,
+    tame: bool,
+    weights: Floats,
+    sums: Floats,
+) -> None:
+    """Leave the weighted values in `sums`, with the sums of the weights as its last row."""
+    zero, single = zeros(_ROWS, _VECTORS), zeros(1, _VECTORS)
+    sums[:] = 0
+    for block in range(0, count, _KEYS):
+        taken = min(_KEYS, count - block)
+        for j in range(0, taken, _ROWS):
+            scores = product(
+                zero, keys, strided(zero, (block + j) * size, size), 1, queries, 0, _QUERIES, size
+            )
+            if not tame:
+                scores = maximum(scores - load(shift, 0, zero), _FLOOR)
+            store(weights, strided(zero, j * _QUERIES, _QUERIES), exp2(scores))
+        denominator = load(sums, size * _QUERIES, single)
+        for j in range(taken):
+            denominator = denominator + load(weights, j * _QUERIES, single)
+        store(sums, size * _QUERIES, denominator)
+        _mix(values, block, taken, size, weights, sums)
+
+
+@helper
+def _highest_scores(queries: Floats, keys: Floats, count: int, size: int, out: Floats) -> None:
+    single = zeros(1, _VECTORS)
+    top = single - np.inf
+    for j in range(count):
+        top = maximum(top, product(single, keys, j * size, 1, queries, 0, _QUERIES, size))
+    store(out, 0, top)
+
+
+@kernel
+def _forward(
+    first: int,
+    last: int,
+    qkv: Floats,
+    order: Ints,
+    patches: Ints,
+    longest: int,
+    scale: float,
+    out: Floats,
+    logsums: Floats,
+) -> None:
+    heads, width = logsums.shape[0], out.shape[1]
+    size, factor = width // heads, np.float32(scale * math.log2(math.e))
+    keys, values = scratch((longest + _ROWS) * size), scratch(longest * size)
+    rows, queries, sums = scratch(_QUERIES * size), scratch(size * _QUERIES), scratch((size + 1) * _QUERIES)
+    weights, shift, inverses = scratch(_KEYS * _QUERIES), scratch(_QUERIES), scratch(_QUERIES)
+    denominators = sums[size * _QUERIES :]
+    keys[:] = 0
+    for task in range(first, last):
+        patch, head = divmod(task, heads)
+        begin, asking, end = patches[patch, 0], patches[patch, 1], patches[patch, 2]
+        count, column = end - begin, head * size
+        key_length = _gather(qkv, width + column, order, begin, count, size, keys)
+        _gather(qkv, 2 * width + column, order, begin, count, size, values)
+        for start in range(asking, end, _QUERIES):
+            taken = min(_QUERIES, end - start)
+            bound = abs(factor) * np.sqrt(key_length * _gather(qkv, column, order, start, taken, size, rows))
+            _to_lanes(rows, taken, size, factor, queries)
+            tame = bound <= _CEILING
+            shift[:] = 0 if tame else bound - _CEILING
+            for retry in range(2):
+                _weigh_values(queries, keys, values, count, size, shift, tame, weights, sums)
+                faint = False
+                for i in range(_QUERIES):
+                    faint |= denominators[i] < _FAINT
+                if tame or retry or not faint:
+                    break
+                _highest_scores(queries, keys, count, size, shift)
+            for i in range(_QUERIES):
+                inverses[i] = np.float32(1) / denominators[i]
+            _from_lanes(sums, size, inverses, out, column, order, start, taken)
+            if logsums.size:
+                for i in range(taken):
+                    logsums[head, start + i] = shift[i] + np.log2(denominators[i])
+
+
+@helper
+def _mix_queries(
+    weights: Floats, count: int, rows: Floats, taken: int, size: int, sums: Floats, first: int
+) -> None:
+    """sums[key, d] += sum over queries of weights[key, query] * rows[query, d], for a block's keys."""
+    zero = zeros(_TALL, _NARROW)
+    for j in range(0, count, _TALL):
+        for d in range(0, size, UNIT):
+            places = strided(zero, (first + j) * size + d, size)
+            tile = product(zero, weights, strided(zero, j * _QUERIES, _QUERIES), 1, rows, d, size, taken)
+            store(sums, places, tile + load(sums, places, zero))
+
+
+@helper
+def _scatter_add(
+    rows: Floats, size: int, factor: float, out: Floats, column: int, order: Ints, first: int, count: int
+) -> None:
+    like = zeros(1, _NARROW)
+    for i in range(count):
+        for d in range(0, size, UNIT):
+            at = order[first + i] * out.shape[1] + column + d
+            store(out, at, fma(load(rows, i * size + d, like), factor, load(out, at, like)))
+
+
+@kernel
+def _backward(
+    first: int,
+    last: int,
+    qkv: Floats,
+    order: Ints,
+    patches: Ints,
+    longest: int,
+    scale: float,
+    out: Floats,
+    logsums: Floats,
+    grad: Floats,
+    result: Floats,
+) -> None:
+    heads, width = logsums.shape[0], out.shape[1]
+    size, zero = width // heads, zeros(_ROWS, _VECTORS)
+    room, block_room = (longest + _TALL + _ROWS) * size, _KEYS * _QUERIES
+    keys, values, key_grads, value_grads = scratch(room), scratch(room), scratch(room), scratch(room)
+    query_rows, grad_rows = scratch(_QUERIES * size), scratch(_QUERIES * size)
+    queries, grads, query_grads = scratch(_QUERIES * size), scratch(_QUERIES * size), scratch(_QUERIES * size)
+    weights, slopes = scratch(block_room), scratch(block_room)
+    shift, means, scales = scratch(_QUERIES), scratch(_QUERIES), scratch(_QUERIES)
+    for unset in (keys, values, weights, slopes, shift, means):
+        unset[:] = 0
+    scales[:] = scale
+    for task in range(first, last):
+        patch, head = divmod(task, heads)
+        begin, asking, end = patches[patch, 0], patches[patch, 1], patches[patch, 2]
+        count, column = end - begin, head * size
+        _gather(qkv, width + column, order, begin, count, size, keys)
+        _gather(qkv, 2 * width + column, order, begin, count, size, values)
+        key_grads[:] = 0
+        value_grads[:] = 0
+        for start in range(asking, end, _QUERIES):
+            taken = min(_QUERIES, end - start)
+            _gather(qkv, column, order, start, taken, size, query_rows)
+            _gather(grad, column, order, start, taken, size, grad_rows)
+            _to_lanes(query_rows, taken, size, np.float32(scale * math.log2(math.e)), queries)
+            _to_lanes(grad_rows, taken, size, np.float32(1), grads)
+            for i in range(taken):
+                at, like = order[start + i] * width + column, zeros(1, _NARROW)
+                dot = like
+                for d in range(0, size, UNIT):
+                    dot = fma(load(out, at + d, like), load(grad, at + d, like), dot)
+                shift[i], means[i] = logsums[head, start + i], total(dot)
+            query_grads[:] = 0
+            for block in range(0, count, _KEYS):
+                held = min(_KEYS, count - block)
+                for j in range(0, held, _ROWS):
+                    four, places = (
+                        strided(zero, (block + j) * size, size),
+                        strided(zero, j * _QUERIES, _QUERIES),
+                    )
+                    scores = product(zero, keys, four, 1, queries, 0, _QUERIES, size) - load(shift, 0, zero)
+                    store(weights, places, exp2(maximum(scores, _FLOOR / 2)))
+                    pull = product(zero, values, four, 1, grads, 0, _QUERIES, size) - load(means, 0, zero)
+                    store(slopes, places, pull * load(weights, places, zero))
+                _mix(keys, block, held, size, slopes, query_grads)
+                _mix_queries(slopes, held, query_rows, taken, size, key_grads, block)
+                _mix_queries(weights, held, grad_rows, taken, size, value_grads, block)
+            _from_lanes(query_grads, size, scales, result, column, order, start, taken)
+        _scatter_add(key_grads, size, np.float32(scale), result, width + column, order, begin, count)
+        _scatter_add(value_grads, size, np.float32(1), result, 2 * width + column, order, begin, count)
+
+
+def attend(
+    qkv: Floats, order: Ints, patches: Ints, longest: int, scale: float, *, for_backward: bool
+) -> tuple[Floats, Floats]:
+    """The (rows, heads, size) result, and the logarithms of the softmax denominators if they are wanted."""
+    rows, _, heads, size = qkv.shape
+    out, logsums = empty(rows, heads * size), empty(heads, rows if for_backward else 0)
+    flat = qkv.reshape(rows, 3 * heads * size)
+    in_parallel(_forward, len(patches) * heads, 1, flat, order, patches, longest, scale, out, logsums)
+    return out.reshape(rows, heads, size), logsums
+
+
+def attend_backward(
+    qkv: Floats,
+    order: Ints,
+    patches: Ints,
+    longest: int,
+    scale: float,
+    out: Floats,
+    logsums: Floats,
+    grad: Floats,
+) -> Floats:
+    rows, _, heads, size = qkv.shape
+    result = empty(rows, 3 * heads * size)
+    result.fill(0)
+    saved = (out.reshape(rows, heads * size), logsums, grad.reshape(rows, heads * size), result)
+    # A cloud's last patch borrows keys from the one before, so the two must not add to them at once.
+    borrows = patches[:, 0] < patches[:, 1]
+    for wave in (patches[~borrows], patches[borrows]):
+        in_parallel(
+            _backward, len(wave) * heads, 1, qkv.reshape(result.shape), order, wave, longest, scale, *saved
+        )
+    return result.reshape(qkv.shape)

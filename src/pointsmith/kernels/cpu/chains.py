@@ -1,0 +1,178 @@
+"""Chains of per-point layers, run block by block so that what lies between the layers stays in cache.
+
+Weights are (in, out). A norm or a residual needs a width that is a multiple of `UNIT`.
+"""
+
+import numpy as np
+
+from pointsmith.kernels.cpu.matmul import (
+    ROWS,
+    UNIT,
+    consecutive,
+    find_pairs,
+    multiply,
+    pack,
+    pad_columns,
+    padded,
+)
+from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, helper, in_parallel, kernel, scratch
+from pointsmith.kernels.cpu.tiles import LANES, Vector, elementwise, fma, load, store, total, zeros
+
+_NARROW = UNIT // LANES
+_NOTHING = np.empty(0, np.float32)
+_CACHE = 48 * 1024  # floats of a block, which leave room for the weights in the second-level cache
+
+
+@elementwise
+def _gelu(x: Vector) -> Vector:
+    """max(x, 0) - |x| Phi(-|x|), with log2 Phi(-|x|) as a polynomial. The error is below 2e-6."""
+    size = abs(x)
+    tail = size.polynomial(
+        -0.000487612635, 0.00719428577, -0.0521314598, -0.459620257, -1.1509822, -1.0000051
+    )
+    return x.maximum(0.0) - size * tail.maximum(-100.0).exp2()
+
+
+@helper
+def _activate(values: Floats, first: int, last: int) -> None:
+    like = zeros(1, _NARROW)
+    for at in range(first, last, UNIT):
+        store(values, at, _gelu(load(values, at, like)))
+
+
+@helper
+def _normalise(x: Floats, first: int, count: int, norm: Floats, addend: Floats, out: Floats, to: int) -> None:
+    """Layer norm of `count` rows, plus `addend` unless that is empty. `norm` is scale, shift, epsilon."""
+    width, zero = norm.size // 2, zeros(1, _NARROW)
+    share = np.float32(1 / width)
+    for row in range(count):
+        source, target = (first + row) * width, (to + row) * width
+        sums = squares = zero
+        for column in range(0, width, UNIT):
+            sums = sums + load(x, source + column, zero)
+        mean = total(sums) * share
+        for column in range(0, width, UNIT):
+            centred = load(x, source + column, zero) - mean
+            squares = fma(centred, centred, squares)
+        inverse = np.float32(1) / np.sqrt(total(squares) * share + norm[-1])
+        for column in range(0, width, UNIT):
+            unit = (load(x, source + column, zero) - mean) * inverse
+            value = fma(unit, load(norm, column, zero), load(norm, width + column, zero))
+            store(out, target + column, value + load(addend, target + column, zero) if addend.size else value)
+
+
+@kernel
+def _dense_rows(
+    first: int,
+    last: int,
+    block: int,
+    x: Floats,
+    norm: Floats,
+    hidden_weight: Floats,
+    hidden_bias: Floats,
+    weight: Floats,
+    bias: Floats,
+    gelu: bool,
+    residual: Floats,
+    out: Floats,
+) -> None:
+    rows, local = np.empty(block + ROWS, np.int32), np.empty(block + ROWS, np.int32)
+    normed, hidden, nothing = scratch(block * (norm.size // 2)), scratch(block * hidden_bias.size), bias[:0]
+    for start in range(first, last, block):
+        count = min(block, last - start)
+        consecutive(rows, start, count)
+        consecutive(local, np.intp(0), count)
+        a, sources = x, rows
+        if norm.size:
+            _normalise(x, start, count, norm, nothing, normed, np.intp(0))
+            a, sources = normed, local
+        if hidden.size:
+            multiply(a, sources, count, hidden_weight, hidden_bias, nothing, hidden, local)
+            _activate(hidden, np.intp(0), count * hidden_bias.size)
+            a, sources = hidden, local
+        multiply(a, sources, count, weight, bias, residual, out, rows)
+        if gelu:
+            _activate(out, start * bias.size, (start + count) * bias.size)
+
+
+@kernel
+def _convolve_rows(
+    first: int,
+    last: int,
+    block: int,
+    x: Floats,
+    table: Ints,
+    weight: Floats,
+    bias: Floats,
+    norm: Floats,
+    gelu: bool,
+    residual: Floats,
+    out: Floats,
+) -> None:
+    sources, targets = np.empty(block + ROWS, np.int32), np.empty(block + ROWS, np.int32)
+    centre, nothing = len(table) // 2, bias[:0]
+    for start in range(first, last, block):
+        stop = min(start + block, last)
+        consecutive(targets, start, stop - start)
+        multiply(x, targets, stop - start, weight[centre], bias, nothing, out, targets)
+        for tap in range(len(table)):
+            if tap != centre:
+                count = find_pairs(table[tap], start, stop, sources, targets)
+                multiply(x, sources, count, weight[tap], nothing, out, out, targets)
+        if norm.size:
+            _normalise(out, start, stop - start, norm, residual, out, start)
+        if gelu:
+            _activate(out, start * bias.size, stop * bias.size)
+
+
+def _flat(array: Floats | None) -> Floats:
+    return _NOTHING if array is None else array.ravel()
+
+
+def _bias(bias: Floats | None, width: int) -> Floats:
+    return np.zeros(padded(width), np.float32) if bias is None else pad_columns(bias).ravel()
+
+
+def _block(rows: int, floats_per_row: int, least: int) -> int:
+    """Rows to take at a time: what fits in cache, but enough to pay for reading the weights, in equal blocks."""
+    blocks = max(1, -(-rows // max(least, _CACHE // floats_per_row)))
+    return max(1, -(-rows // (blocks * ROWS))) * ROWS
+
+
+def dense(
+    x: Floats,
+    weight: Floats,
+    bias: Floats | None = None,
+    *,
+    norm: Floats | None = None,
+    hidden: tuple[Floats, Floats | None] | None = None,
+    gelu: bool = False,
+    residual: Floats | None = None,
+) -> Floats:
+    """In turn, and each but the third optional: layer norm, a hidden layer with GELU, linear, residual, GELU."""
+    width, packed = weight.shape[1], pack(weight[None])[0]
+    inner = (pack(hidden[0][None])[0], _bias(hidden[1], len(weight))) if hidden else (packed, _NOTHING)
+    out = empty(len(x), padded(width))
+    block = _block(len(x), x.shape[1] + inner[1].size + width, least=96)
+    layers = (_flat(norm), *inner, packed, _bias(bias, width), gelu, _flat(residual))
+    in_parallel(_dense_rows, len(x), block, block, x.ravel(), *layers, out.ravel())
+    return np.ascontiguousarray(out[:, :width])
+
+
+def convolve(
+    x: Floats,
+    table: Ints,
+    weight: Floats,
+    bias: Floats | None = None,
+    *,
+    norm: Floats | None = None,
+    residual: Floats | None = None,
+    gelu: bool = False,
+) -> Floats:
+    """Submanifold convolution, then optionally a layer norm with a residual, and GELU."""
+    width = weight.shape[2]
+    out = empty(len(x), padded(width))
+    block = _block(len(x), x.shape[1] + width, least=384)
+    layers = (pack(weight), _bias(bias, width), _flat(norm), gelu, _flat(residual))
+    in_parallel(_convolve_rows, len(x), block, block, x.ravel(), table, *layers, out.ravel())
+    return np.ascontiguousarray(out[:, :width])

@@ -1,0 +1,87 @@
+"""Space-filling curves, and sorting by them."""
+
+import numpy as np
+
+from pointsmith.kernels.cpu.runtime import Ints, helper, in_parallel, kernel
+
+_BLOCK = 256
+_DIGIT = 11
+
+
+@helper
+def _spread(value: int) -> int:
+    """Move bit i of a 16-bit value to bit 3i."""
+    value = (value | value << 16) & 0x0000FF0000FF
+    value = (value | value << 8) & 0x00F00F00F00F
+    value = (value | value << 4) & 0x0C30C30C30C3
+    return (value | value << 2) & 0x249249249249
+
+
+@kernel
+def _encode(first: int, last: int, grid: Ints, depth: int, hilbert: bool, swap: bool, codes: Ints) -> None:
+    xs, ys, zs = np.empty(_BLOCK, np.uint16), np.empty(_BLOCK, np.uint16), np.empty(_BLOCK, np.uint16)
+    mask, major = (1 << depth) - 1, int(swap)
+    for start in range(first, last, _BLOCK):
+        cells, out = grid[start : min(start + _BLOCK, last)], codes[start:]
+        count = len(cells)
+        for i in range(count):
+            xs[i], ys[i], zs[i] = cells[i, major] & mask, cells[i, 1 - major] & mask, cells[i, 2] & mask
+        # Skilling's algorithm. Points are the inner loop and there are no branches, so it vectorises.
+        for bit in range(depth - 1 if hilbert else 0, 0, -1):
+            high, low, none = np.uint16(1 << bit), np.uint16((1 << bit) - 1), np.uint16(0)
+            for i in range(count):
+                x, y, z = xs[i], ys[i], zs[i]
+                x ^= low if x & high else none
+                with_y = none if y & high else (x ^ y) & low
+                x ^= low if y & high else with_y
+                with_z = none if z & high else (x ^ z) & low
+                x ^= low if z & high else with_z
+                xs[i], ys[i], zs[i] = x, y ^ with_y, z ^ with_z
+        for i in range(count):
+            code = _spread(np.int64(xs[i])) << 2 | _spread(np.int64(ys[i])) << 1 | _spread(np.int64(zs[i]))
+            if hilbert:  # decode the Gray code
+                for step in range(6):
+                    code ^= code >> (1 << step)
+            out[i] = code
+
+
+def encode(grid: Ints, depth: int, *, hilbert: bool, swap: bool) -> Ints:
+    codes = np.empty(len(grid), np.int64)
+    in_parallel(_encode, len(grid), 64 * _BLOCK, grid, depth, hilbert, swap, codes)
+    return codes
+
+
+@kernel
+def _radix_sort(first: int, last: int, codes: Ints, ptr: Ints, order: Ints) -> None:
+    starts, mask = np.empty(1 << _DIGIT, np.uint32), (1 << _DIGIT) - 1
+    for cloud in range(first, last):
+        begin, count = ptr[cloud], ptr[cloud + 1] - ptr[cloud]
+        keys, rows = np.empty(count, np.int64), np.empty(count, np.int64)
+        next_keys, next_rows = np.empty(count, np.int64), np.empty(count, np.int64)
+        varying = 0
+        for i in range(count):
+            keys[i], rows[i] = codes[begin + i], begin + i
+            varying |= keys[i] ^ keys[0]
+        for shift in range(0, 63, _DIGIT):
+            if not varying >> shift & mask:
+                continue
+            starts[:] = 0
+            for i in range(count):
+                starts[keys[i] >> shift & mask] += 1
+            seen = 0
+            for digit in range(len(starts)):
+                starts[digit], seen = seen, seen + starts[digit]
+            for i in range(count):
+                digit = keys[i] >> shift & mask
+                next_keys[starts[digit]], next_rows[starts[digit]] = keys[i], rows[i]
+                starts[digit] += 1
+            keys, rows, next_keys, next_rows = next_keys, next_rows, keys, rows
+        for i in range(count):
+            order[begin + i] = rows[i]
+
+
+def sort(codes: Ints, ptr: Ints) -> Ints:
+    """The rows of each cloud in the order of their non-negative codes. Equal codes keep their order."""
+    order = np.empty(len(codes), np.int64)
+    in_parallel(_radix_sort, len(ptr) - 1, 1, codes, ptr, order)
+    return order

@@ -1,0 +1,162 @@
+"""Matrix products over listed rows: the core of linear layers, of convolution, and of their gradients."""
+
+from typing import Any
+
+import numpy as np
+
+from pointsmith.kernels.cpu.runtime import (
+    Floats,
+    Ints,
+    empty,
+    helper,
+    in_parallel,
+    kernel,
+    scratch,
+    thread_count,
+)
+from pointsmith.kernels.cpu.tiles import LANES, REGISTERS, listed, load, product, store, strided, zeros
+
+ROWS = 6
+VECTORS = REGISTERS // 8  # 6 rows of these leave just enough registers for the operands
+UNIT = max(16, LANES) if LANES > 4 else VECTORS * LANES  # packed widths are multiples of this
+VARIED = VECTORS * LANES > UNIT  # whether some widths need panels narrower than the widest
+DEPTH = 4096 // (VECTORS * LANES)  # rows of a panel that stay in the first-level cache
+
+
+def padded(width: int) -> int:
+    return -(-width // UNIT) * UNIT
+
+
+def panel_width(width: int) -> int:
+    return next(panel for panel in range(VECTORS * LANES, 0, -UNIT) if padded(width) % panel == 0)
+
+
+def pack(weight: Floats) -> Floats:
+    """(taps, in, out) weights, in any memory order, as (taps, panels, in, panel width), padded with zeros."""
+    taps, depth, width = weight.shape
+    panel = panel_width(width)
+    if width != padded(width):
+        weight = np.pad(weight, ((0, 0), (0, 0), (0, padded(width) - width)))
+    packed = empty(taps, padded(width) // panel, depth, panel)
+    packed[:] = weight.reshape(taps, depth, -1, panel).transpose(0, 2, 1, 3)
+    return packed
+
+
+@helper
+def consecutive(rows: Ints, first: int, count: int) -> None:
+    """List rows for `multiply`."""
+    for i in range(count + ROWS):
+        rows[i] = first + min(i, count - 1)
+
+
+@helper
+def find_pairs(neighbours: Ints, first: int, last: int, sources: Ints, targets: Ints) -> int:
+    """List, for `multiply`, the rows in a range that have a neighbour, and those neighbours."""
+    count = np.uintp(0)
+    for row in range(first, last):
+        sources[count], targets[count] = neighbours[np.uintp(row)], row
+        count += np.uintp(neighbours[np.uintp(row)] >= 0)
+    found = np.intp(count)
+    if found:
+        for spare in range(found, found + ROWS):
+            sources[spare], targets[spare] = sources[found - 1], targets[found - 1]
+    return found
+
+
+@helper
+def _multiply_tiles(
+    zero: Any,
+    a: Floats,
+    sources: Ints,
+    count: int,
+    b: Floats,
+    bias: Floats,
+    addend: Floats,
+    out: Floats,
+    targets: Ints,
+) -> None:
+    panels, depth, panel = b.shape
+    width = panels * panel
+    for k in range(0, depth, DEPTH):
+        steps = min(DEPTH, depth - k)
+        earlier = out if k else addend
+        for p in range(panels):
+            at = (p * depth + k) * panel
+            for i in range(0, count, ROWS):
+                start = zero + load(bias, p * panel, zero) if k == 0 and bias.size else zero
+                tile = product(start, a, listed(zero, sources, i, depth, k), 1, b, at, panel, steps)
+                places = listed(zero, targets, i, width, p * panel)
+                store(out, places, tile + load(earlier, places, zero) if earlier.size else tile)
+
+
+@helper
+def multiply(
+    a: Floats, sources: Ints, count: int, b: Floats, bias: Floats, addend: Floats, out: Floats, targets: Ints
+) -> None:
+    """out[targets] = a[sources] @ b + bias + addend[targets], for flat arrays and one tap of packed weights.
+
+    `bias` and `addend` may be empty. Both lists repeat their last row to fill the last tile, which is
+    harmless because a tile is read whole before it is written.
+    """
+    if VARIED:
+        if b.shape[2] == LANES:
+            return _multiply_tiles(zeros(ROWS, 1), a, sources, count, b, bias, addend, out, targets)
+        if b.shape[2] == 2 * LANES:
+            return _multiply_tiles(zeros(ROWS, 2), a, sources, count, b, bias, addend, out, targets)
+        if b.shape[2] == 3 * LANES:
+            return _multiply_tiles(zeros(ROWS, 3), a, sources, count, b, bias, addend, out, targets)
+    return _multiply_tiles(zeros(ROWS, VECTORS), a, sources, count, b, bias, addend, out, targets)
+
+
+_PAIRS = 128  # summed at a time
+_NARROW = UNIT // LANES
+_TALL = 12 // _NARROW if REGISTERS == 16 else 16 // _NARROW
+
+
+@helper
+def _gather(array: Floats, rows: Ints, first: int, count: int, out: Floats) -> None:
+    like, width = zeros(1, _NARROW), array.shape[1]
+    for i in range(count):
+        for column in range(0, width, UNIT):
+            store(out, i * width + column, load(array, rows[first + i] * width + column, like))
+
+
+@kernel
+def _sum_outer_products(first: int, last: int, x: Floats, grad: Floats, table: Ints, out: Floats) -> None:
+    parts, taps, height, width = out.shape
+    depth, zero = x.shape[1], zeros(_TALL, _NARROW)
+    left, right = scratch(_PAIRS * depth + _TALL), scratch(_PAIRS * width)
+    left[:] = 0  # the last tile reads a little past each row
+    span = 16 * _PAIRS
+    sources, targets = np.empty(span + ROWS, np.int32), np.empty(span + ROWS, np.int32)
+    for task in range(first, last):
+        part, tap = divmod(task, taps)
+        stop = len(x) * (part + 1) // parts
+        for block in range(len(x) * part // parts, stop, span):
+            found = find_pairs(table[tap], block, min(block + span, stop), sources, targets)
+            for pair in range(0, found, _PAIRS):
+                count = min(_PAIRS, found - pair)
+                _gather(x, sources, pair, count, left)
+                _gather(grad, targets, pair, count, right)
+                for column in range(0, width, UNIT):
+                    for row in range(0, height, _TALL):
+                        tile = product(zero, left, strided(zero, row, 1), depth, right, column, width, count)
+                        places = strided(zero, (task * height + row) * width + column, width)
+                        store(out, places, tile + load(out, places, zero))
+
+
+def weight_gradient(x: Floats, grad: Floats, table: Ints | None) -> Floats:
+    """(taps, in, out): for each tap, `x[table[tap]].T @ grad`. With no table, `x.T @ grad` as one tap."""
+    if table is None:
+        table = np.arange(len(x), dtype=np.int32)[None]
+    taps, depth, width = len(table), x.shape[1], grad.shape[1]
+    parts = max(1, min(-(-thread_count() // taps), len(x) // _PAIRS))
+    out = empty(parts, taps, -(-depth // _TALL) * _TALL, padded(width))
+    out.fill(0)
+    in_parallel(_sum_outer_products, parts * taps, 1, pad_columns(x), pad_columns(grad), table, out)
+    return (out.sum(0) if parts > 1 else out[0])[:, :depth, :width]
+
+
+def pad_columns(array: Floats) -> Floats:
+    missing = padded(array.shape[-1]) - array.shape[-1]
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, missing)]) if missing else array

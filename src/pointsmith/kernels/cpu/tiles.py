@@ -1,0 +1,271 @@
+"""Tiles: small blocks of float32 that a Numba kernel keeps in vector registers.
+
+A tile has a fixed number of rows, each a fixed number of vectors. Its operations emit portable LLVM
+vector code, unrolled here, so one kernel serves AVX-512, AVX2 and NEON and compiles quickly.
+
+Arrays are contiguous and addressed by flat index. An address `at` is one index or a tuple with one a row.
+Arithmetic broadcasts as NumPy's does, and needs a tile as its first operand.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+from numba.core.typing.templates import AbstractTemplate, infer_global
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+_triple, _, _features = cpu_target.target_context.codegen().magic_tuple()
+LANES = 16 if "+avx512f" in _features else 8 if "+avx," in f"{_features}," else 4
+REGISTERS = 16 if _triple.startswith("x86") and LANES < 16 else 32
+
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTS = ir.VectorType(ir.IntType(32), LANES)
+
+
+class Tile(types.Type):
+    def __init__(self, rows: int, vectors: int) -> None:
+        self.rows, self.vectors = rows, vectors
+        self.llvm = ir.ArrayType(_FLOATS, rows * vectors)
+        super().__init__(f"Tile{rows}x{vectors}")
+
+
+@register_model(Tile)
+class _TileModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, tile: Tile) -> None:
+        super().__init__(manager, tile, tile.llvm)
+
+
+class Vector:
+    """One register while code is being emitted. Arithmetic on it emits instructions."""
+
+    def __init__(self, builder: ir.IRBuilder, value: Any) -> None:
+        if isinstance(value, Vector):
+            value = value.value
+        elif isinstance(value, float):
+            value = ir.Constant(_FLOATS, [value] * LANES)
+        elif value.type != _FLOATS:
+            empty = ir.Constant(_FLOATS, ir.Undefined)
+            first = builder.insert_element(empty, value, ir.IntType(32)(0))
+            value = builder.shuffle_vector(first, empty, ir.Constant(_INTS, None))
+        self.builder, self.value = builder, value
+
+    def _apply(self, instruction: Callable[..., Any], *others: Any) -> "Vector":
+        operands = [Vector(self.builder, other).value for other in others]
+        return Vector(self.builder, instruction(self.value, *operands))
+
+    def _call(self, name: str, *others: Any) -> "Vector":
+        kind = ir.FunctionType(_FLOATS, [_FLOATS] * (1 + len(others)))
+        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.{name}.v{LANES}f32")
+        return self._apply(lambda *values: self.builder.call(function, values), *others)
+
+    def __add__(self, other: Any) -> "Vector":
+        return self._apply(self.builder.fadd, other)
+
+    def __sub__(self, other: Any) -> "Vector":
+        return self._apply(self.builder.fsub, other)
+
+    def __mul__(self, other: Any) -> "Vector":
+        return self._apply(self.builder.fmul, other)
+
+    def __abs__(self) -> "Vector":
+        return self._call("fabs")
+
+    def fma(self, factor: Any, addend: Any) -> "Vector":
+        return self._call("fmuladd", factor, addend)
+
+    def maximum(self, other: Any) -> "Vector":
+        """A NaN in `self` comes through."""
+        select, compare = self.builder.select, self.builder.fcmp_ordered
+        return self._apply(lambda a, b: select(compare("<", a, b), b, a), other)
+
+    def polynomial(self, highest: float, *coefficients: float) -> "Vector":
+        return reduce(lambda value, c: value.fma(self, c), coefficients, Vector(self.builder, highest))
+
+    def exp2(self) -> "Vector":
+        """2**x for |x| < 126, with a relative error below 3e-6."""
+        rounder = 1.5 * 2**23  # adding it leaves the nearest integer in the low mantissa bits
+        shifted = self + rounder
+        fraction = self - (shifted - rounder)
+        power = fraction.polynomial(0.00957011894, 0.0559179157, 0.240247449, 0.693121808, 0.999999261)
+        cast = self.builder.bitcast
+        exponent = self.builder.shl(cast(shifted.value, _INTS), ir.Constant(_INTS, [23] * LANES))
+        return Vector(self.builder, cast(self.builder.add(cast(power.value, _INTS), exponent), _FLOATS))
+
+
+class _Emitter:
+    """What every tile operation needs from Numba's context and LLVM's builder."""
+
+    def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
+        self.context, self.builder = context, builder
+
+    def pack(self, vectors: Sequence[Vector]) -> Any:
+        return cgutils.pack_array(self.builder, [vector.value for vector in vectors])
+
+    def rows(self, kind: Any, value: Any) -> list[list[Vector]]:
+        """A tile's vectors, row by row. A scalar fills one vector."""
+        if not isinstance(kind, Tile):
+            return [[Vector(self.builder, self.context.cast(self.builder, value, kind, types.float32))]]
+        flat = [Vector(self.builder, part) for part in cgutils.unpack_tuple(self.builder, value)]
+        return [flat[start : start + kind.vectors] for start in range(0, len(flat), kind.vectors)]
+
+    def indices(self, at: Any) -> list[Any]:
+        return cgutils.unpack_tuple(self.builder, at) if isinstance(at.type, ir.ArrayType) else [at]
+
+    def pointer(self, kind: Any, array: Any, index: Any, vector: int | None = None) -> Any:
+        """The address of one element, or of the given vector counted from it."""
+        fields = self.context.make_array(kind)(self.context, self.builder, array)
+        index = self.builder.add(index, index.type(LANES * (vector or 0)))
+        if self.context.enable_boundscheck:
+            for end in (index, self.builder.add(index, index.type(0 if vector is None else LANES - 1))):
+                cgutils.do_boundscheck(self.context, self.builder, end, fields.nitems)
+        element = self.builder.gep(fields.data, [index], inbounds=True)
+        return element if vector is None else self.builder.bitcast(element, _FLOATS.as_pointer())
+
+    def load(self, kind: Any, array: Any, index: Any, vector: int | None = None) -> Vector:
+        return Vector(self.builder, self.builder.load(self.pointer(kind, array, index, vector), align=4))
+
+
+def _address(at: Any) -> Any:
+    return at if isinstance(at, types.UniTuple) else types.intp
+
+
+def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Let kernels apply a function of `Vector`s to whole tiles."""
+
+    class _Typing(AbstractTemplate):
+        key = staticmethod(function)
+
+        def generic(self, args: Any, _: Any) -> Any:
+            if not isinstance(args[0], Tile):
+                return None
+            tiles = [arg for arg in args if isinstance(arg, Tile)]
+            return Tile(max(t.rows for t in tiles), max(t.vectors for t in tiles))(*args)
+
+    infer_global(function, types.Function(_Typing))
+
+    @lower_builtin(function, Tile, types.VarArg(types.Any))
+    def _lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        emit, tile = _Emitter(context, builder), signature.return_type
+        operands = list(map(emit.rows, signature.args, args))
+        places = [(row, vector) for row in range(tile.rows) for vector in range(tile.vectors)]
+        return emit.pack([function(*(o[r % len(o)][v % len(o[0])] for o in operands)) for r, v in places])
+
+    return function
+
+
+for _function in (operator.add, operator.sub, operator.mul):
+    elementwise(_function)
+
+
+@elementwise
+def maximum(a: Vector, b: Vector) -> Vector:
+    return a.maximum(b)
+
+
+@elementwise
+def fma(a: Vector, b: Vector, c: Vector) -> Vector:
+    return a.fma(b, c)
+
+
+@elementwise
+def exp2(x: Vector) -> Vector:
+    return x.exp2()
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, rows: Any, vectors: Any) -> Any:
+    """A tile of zeros. Both sizes are compile-time constants."""
+    tile = Tile(rows.literal_value, vectors.literal_value)
+    return tile(rows, vectors), lambda *_: ir.Constant(tile.llvm, None)
+
+
+@intrinsic
+def load(_: Any, array: Any, at: Any, like: Tile) -> Any:
+    """A row as wide as `like` from each index."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        emit = _Emitter(context, builder)
+        starts = emit.indices(args[1])
+        return emit.pack([emit.load(array, args[0], i, v) for i in starts for v in range(like.vectors)])
+
+    return Tile(getattr(at, "count", 1), like.vectors)(array, _address(at), like), lower
+
+
+@intrinsic
+def store(_: Any, array: Any, at: Any, tile: Tile) -> Any:
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> None:
+        emit = _Emitter(context, builder)
+        for start, row in zip(emit.indices(args[1]), emit.rows(tile, args[2]), strict=True):
+            for v, vector in enumerate(row):
+                builder.store(vector.value, emit.pointer(array, args[0], start, v), align=4)
+
+    return types.void(array, _address(at), tile), lower
+
+
+@intrinsic
+def strided(_: Any, like: Tile, at: Any, stride: Any) -> Any:
+    """Addresses `at + row * stride`, for each row of `like`."""
+
+    def lower(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        _, at, stride = args
+        return cgutils.pack_array(
+            builder, [builder.add(at, builder.mul(stride, at.type(r))) for r in range(like.rows)]
+        )
+
+    return types.UniTuple(types.intp, like.rows)(like, types.intp, types.intp), lower
+
+
+@intrinsic
+def listed(_: Any, like: Tile, rows: Any, first: Any, stride: Any, at: Any) -> Any:
+    """Addresses `at + rows[first + row] * stride`, for each row of `like`. `rows` is int32."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        emit, (_, array, first, stride, at) = _Emitter(context, builder), args
+        places = [emit.pointer(rows, array, builder.add(first, at.type(r))) for r in range(like.rows)]
+        numbers = [builder.sext(builder.load(place), at.type) for place in places]
+        return cgutils.pack_array(builder, [builder.add(at, builder.mul(n, stride)) for n in numbers])
+
+    return types.UniTuple(types.intp, like.rows)(like, rows, *[types.intp] * 3), lower
+
+
+@intrinsic
+def product(
+    _: Any, start: Tile, a: Any, a_at: Any, a_step: Any, b: Any, b_at: Any, b_step: Any, depth: Any
+) -> Any:
+    """`start` plus a matrix product: row r gains `a[a_at[r] + k * a_step] * b[b_at + k * b_step:]` for each k."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        emit = _Emitter(context, builder)
+        initial, left, left_at, left_step, right, right_at, right_step, depth = args
+        rows = emit.rows(start, initial)
+        totals = [[cgutils.alloca_once_value(builder, vector.value) for vector in row] for row in rows]
+        with cgutils.for_range(builder, depth) as loop:
+            across = builder.add(right_at, builder.mul(loop.index, right_step))
+            along = builder.mul(loop.index, left_step)
+            vectors = [emit.load(b, right, across, v) for v in range(start.vectors)]
+            for index, row in zip(emit.indices(left_at), totals, strict=True):
+                factor = emit.load(a, left, builder.add(index, along))
+                for vector, total in zip(vectors, row, strict=True):
+                    builder.store(vector.fma(factor, builder.load(total)).value, total)
+        return cgutils.pack_array(builder, [builder.load(total) for row in totals for total in row])
+
+    return start(start, a, _address(a_at), types.intp, b, *[types.intp] * 3), lower
+
+
+@intrinsic
+def total(_: Any, tile: Tile) -> Any:
+    """The sum of every element."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        rows = _Emitter(context, builder).rows(tile, args[0])
+        vector = reduce(operator.add, [vector for row in rows for vector in row])
+        kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), _FLOATS])
+        add = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.fadd.v{LANES}f32")
+        return builder.call(add, [ir.FloatType()(-0.0), vector.value], fastmath=("reassoc",))
+
+    return types.float32(tile), lower

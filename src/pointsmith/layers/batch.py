@@ -1,0 +1,56 @@
+"""The one input of every network."""
+
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from pointsmith.ops.dispatch import checked_ptr, require
+
+
+@dataclass(frozen=True, eq=False)
+class PointBatch:
+    """Clouds packed row-wise: cloud b is rows `ptr[b]` to `ptr[b + 1]`. Without `ptr`, it is one cloud."""
+
+    pos: Tensor
+    """(N, 3) float32 positions, about a local origin."""
+    x: Tensor
+    """(N, C) features."""
+    ptr: Tensor = None  # type: ignore[assignment]
+    grid: Tensor | None = None
+    """(N, 3) non-negative integer cells, for callers who have voxelised already."""
+    category: Tensor | None = None
+    """(B,) each shape's category, for part segmentation."""
+    normal: Tensor | None = None
+    plan: Any = field(default=None, repr=False)
+    """What a network's `plan` worked out from the geometry."""
+
+    def __post_init__(self) -> None:
+        count = len(self.pos)
+        for name in ("pos", "grid", "normal"):
+            value = getattr(self, name)
+            require(value is None or value.shape == (count, 3), f"{name} must have shape ({count}, 3).")
+        require(self.x.ndim == 2 and len(self.x) == count, f"x must have shape ({count}, C).")
+        require(self.grid is None or not self.grid.is_floating_point(), "grid must hold integers.")
+        if self.plan is None:  # planning has checked it, and checking again would wait for a GPU
+            object.__setattr__(self, "ptr", checked_ptr(self.ptr, self.pos))
+
+    def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
+        """The batch and its plan on another device."""
+        return _map_tensors(self, lambda tensor: tensor.to(device, non_blocking=non_blocking))
+
+    def pin_memory(self) -> Self:
+        return _map_tensors(self, Tensor.pin_memory)
+
+
+def _map_tensors(value: Any, function: Any) -> Any:
+    if isinstance(value, Tensor):
+        return function(value)
+    if isinstance(value, tuple):
+        return tuple(_map_tensors(item, function) for item in value)
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(
+            value, **{f.name: _map_tensors(getattr(value, f.name), function) for f in fields(value)}
+        )
+    return value

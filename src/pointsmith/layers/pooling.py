@@ -1,0 +1,33 @@
+"""Moving between the levels of a U-Net."""
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pointsmith import ops
+from pointsmith.layers.dense import BatchNorm, Dense, Linear
+
+
+class Pool(nn.Module):
+    """GELU(BN(max over a cell of linear(x))). The norm's scale can be negative, so it stays after the max."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.linear = Linear(in_channels, out_channels)
+        self.norm = BatchNorm(out_channels)
+
+    def forward(self, x: Tensor, cells: ops.Runs) -> Tensor:
+        return F.gelu(self.norm(ops.pool(self.linear(x), cells)))
+
+
+class Unpool(nn.Module):
+    """Each fine row's own projection, plus its cell's."""
+
+    def __init__(self, in_channels: int, skip_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.coarse = Dense(in_channels, out_channels)
+        self.skip = Dense(skip_channels, out_channels)
+
+    def forward(self, x: Tensor, skip: Tensor, cells: ops.Runs) -> tuple[Tensor, Tensor]:
+        """The sum, and the fine rows' part of it."""
+        skip = self.skip(skip)
+        return ops.unpool(self.coarse(x), cells).add_(skip), skip

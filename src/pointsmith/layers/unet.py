@@ -1,0 +1,29 @@
+"""The one U-Net."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+
+class UNet(nn.Module):
+    """Encoder stages from fine to coarse, then decoder stages back. Both lists are indexed by level.
+
+    An encoder stage is called with `(x, level)`, and a decoder stage with `(x, skip, level, coarser level)`.
+    """
+
+    def __init__(self, encoder: Iterable[nn.Module], decoder: Iterable[nn.Module]) -> None:
+        super().__init__()
+        self.encoder = nn.ModuleList(encoder)
+        self.decoder = nn.ModuleList(decoder)
+
+    def forward(self, x: Tensor, levels: Sequence[Any]) -> list[Tensor]:
+        """The decoder's finest features alone or, with no decoder, those of every level."""
+        features = []
+        for stage, level in zip(self.encoder, levels, strict=True):
+            features.append(x := stage(x, level))
+        for depth in reversed(range(len(self.decoder))):
+            features.append(
+                self.decoder[depth](features.pop(), features.pop(), levels[depth], levels[depth + 1])
+            )
+        return features

@@ -1,0 +1,255 @@
+"""Point Transformer V3.
+
+Wu et al., "Point Transformer V3: Simpler, Faster, Stronger", CVPR 2024. Voxels are put in order along
+space-filling curves and attend to each other within patches of that order, in a U-Net. A sparse
+convolution before each attention tells them where they are.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pointsmith import ops
+from pointsmith.layers.attention import PatchAttention, RelativeBias
+from pointsmith.layers.batch import PointBatch
+from pointsmith.layers.convolution import ConvPosition, ConvStem
+from pointsmith.layers.dense import Dense, Linear, Mlp
+from pointsmith.layers.heads import classifier
+from pointsmith.layers.plan import DepthRule, GridPlanner, Level
+from pointsmith.layers.pooling import Pool, Unpool
+from pointsmith.layers.unet import UNet
+from pointsmith.networks.registry import Network, register
+from pointsmith.ops.dispatch import require
+from pointsmith.ops.pooling import runs_of_clouds
+
+Stale = Literal["mlp", "skip"]
+"""Where a convolution reads a branch, not the sum that it joined: the last block's MLP, or an unpooling's skip."""
+
+
+class Block(nn.Module):
+    """Position encoding, attention within patches, then an MLP; each is a residual."""
+
+    def __init__(self, channels: int, attention: nn.Module, mlp: nn.Module, stale_mlp: bool) -> None:
+        super().__init__()
+        self.position = ConvPosition(channels)
+        self.attention = attention
+        self.mlp = mlp
+        self.stale_mlp = stale_mlp
+
+    def forward(self, x: Tensor, source: Tensor, level: Level, curve: int) -> tuple[Tensor, Tensor]:
+        """`source` is what the position encoding convolves. Returns the next block's `x` and `source`."""
+        x = self.position(x, level.neighbours, source)
+        x = self.attention(x, level, curve)
+        out = self.mlp(x)
+        return out, out - x if self.stale_mlp else out
+
+
+class Stage(nn.Module):
+    """Blocks at one level, which take its curves in turn."""
+
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(blocks)
+
+    def run(self, x: Tensor, source: Tensor, level: Level) -> Tensor:
+        for index, block in enumerate(self.blocks):
+            x, source = block(x, source, level, index % len(level.patches))
+        return x
+
+
+class EncoderStage(Stage):
+    def __init__(self, down: Pool | None, blocks: Sequence[Block]) -> None:
+        super().__init__(blocks)
+        self.down = down
+
+    def forward(self, x: Tensor, level: Level) -> Tensor:
+        if self.down is not None:
+            x = self.down(x, level.merged)
+        return self.run(x, x, level)
+
+
+class DecoderStage(Stage):
+    def __init__(self, up: Unpool, blocks: Sequence[Block], stale_skip: bool) -> None:
+        super().__init__(blocks)
+        self.up = up
+        self.stale_skip = stale_skip
+
+    def forward(self, x: Tensor, skip: Tensor, level: Level, coarser: Level) -> Tensor:
+        x, skip = self.up(x, skip, coarser.merged)
+        return self.run(x, skip if self.stale_skip else x, level)
+
+
+class PointTransformerV3(Network):
+    """The defaults are the paper's. Sequences run from the finest level to the coarsest.
+
+    Args:
+        point_channels: With 0, as in the paper, a voxel's points are averaged and share its result. Otherwise
+            they are a level of their own, this wide, so that points of one voxel can get different classes.
+        dec_depths: Empty for no decoder; a point then gets the features of all the voxels that hold it.
+        heads, dec_heads: By default, one for every 16 channels.
+        shuffle_curves: In training, give each level its curves in a random order.
+        stale: The released weights need both quirks. See `Stale`.
+    """
+
+    def __init__(
+        self,
+        *,
+        in_channels: int,
+        num_classes: int,
+        task: str = "segmentation",
+        grid_size: float = 0.02,
+        channels: Sequence[int] = (32, 64, 128, 256, 512),
+        depths: Sequence[int] = (2, 2, 2, 6, 2),
+        heads: Sequence[int] | None = None,
+        dec_channels: Sequence[int] = (64, 64, 128, 256),
+        dec_depths: Sequence[int] = (2, 2, 2, 2),
+        dec_heads: Sequence[int] | None = None,
+        strides: Sequence[int] = (2, 2, 2, 2),
+        patch_sizes: Sequence[int] = (1024, 1024, 1024, 1024, 1024),
+        curves: Sequence[str] = ops.CURVES,
+        shuffle_curves: bool = True,
+        depth_rule: DepthRule = "fixed",
+        stem_kernel: int = 5,
+        point_channels: int = 0,
+        mlp_ratio: float = 4.0,
+        qkv_bias: bool = True,
+        qk_scale: float | None = None,
+        relative_bias: bool = False,
+        drop_path: float = 0.3,
+        stale: Sequence[Stale] = (),
+    ) -> None:
+        super().__init__()
+        require(
+            task in ("segmentation", "classification"),
+            f"ptv3 does segmentation or classification, not {task!r}.",
+        )
+        require(min(in_channels, num_classes) > 0, "in_channels and num_classes must be at least 1.")
+        require(set(stale) <= {"mlp", "skip"}, f"stale takes 'mlp' and 'skip', not {stale!r}.")
+        require(
+            depth_rule in ("fixed", "max", "max+1"), f"depth_rule is fixed, max or max+1, not {depth_rule!r}."
+        )
+        require(
+            all(s > 0 and s.bit_count() == 1 for s in strides),
+            f"strides must be powers of two, not {strides}.",
+        )
+        self.per_point, self.shuffle_curves = task == "segmentation", shuffle_curves
+        if not (self.per_point and dec_depths):
+            dec_depths = dec_channels = dec_heads = ()
+        heads = heads or [max(1, width // 16) for width in channels]
+        dec_heads = dec_heads or [max(1, width // 16) for width in dec_channels]
+        lengths = {len(channels), len(depths), len(heads), len(patch_sizes), len(strides) + 1}
+        lengths |= {len(values) + 1 for values in (dec_channels, dec_depths, dec_heads) if dec_depths}
+        require(
+            len(lengths) == 1,
+            "give the encoder a value for each level, and strides and the decoder one fewer.",
+        )
+        self.planner = GridPlanner(
+            grid_size, tuple(strides), tuple(patch_sizes), tuple(curves), depth_rule, stem_kernel
+        )
+
+        def block(width: int, count: int, level: int, rate: float) -> Block:
+            bias = RelativeBias(patch_sizes[level], count) if relative_bias else None
+            attention = PatchAttention(width, count, rate, qkv_bias=qkv_bias, scale=qk_scale, bias=bias)
+            return Block(width, attention, Mlp(width, mlp_ratio, rate), "mlp" in stale)
+
+        encoder = [
+            EncoderStage(
+                Pool(channels[level - 1], channels[level]) if level else None,
+                [block(channels[level], heads[level], level, rate) for rate in rates],
+            )
+            for level, rates in enumerate(_ramp(drop_path, depths))
+        ]
+        coarser = (*dec_channels[1:], channels[-1])
+        decoder = [
+            DecoderStage(
+                Unpool(coarser[level], channels[level], dec_channels[level]),
+                [block(dec_channels[level], dec_heads[level], level, rate) for rate in reversed(rates)],
+                "skip" in stale,
+            )
+            for level, rates in enumerate(_ramp(drop_path, dec_depths))
+        ]
+        self.point_in = Dense(in_channels, point_channels) if point_channels else None
+        self.stem = ConvStem(point_channels or in_channels, channels[0], stem_kernel)
+        self.unet = UNet(encoder, decoder)
+        width = dec_channels[0] if decoder else sum(channels)
+        refined = self.per_point and point_channels
+        self.point_up = Unpool(width, point_channels, point_channels) if refined else None
+        self.point_out = Dense(point_channels, point_channels) if refined else nn.Identity()
+        self.head = (
+            Linear(refined or width, num_classes) if self.per_point else classifier(channels[-1], num_classes)
+        )
+
+    def forward_features(self, batch: PointBatch) -> Tensor:
+        plan = self.plan(batch).plan
+        levels, voxels = plan.levels, plan.levels[0].merged
+        if self.training and self.shuffle_curves:
+            levels = [_with_shuffled_curves(level) for level in levels]
+
+        points = batch.x.index_select(0, plan.order)
+        if self.point_in is not None:
+            points = self.point_in(points)
+        x = ops.pool(points, voxels, "mean" if self.point_in is None else "max")
+        x = self.stem(x, levels[0].neighbours if plan.stem_neighbours is None else plan.stem_neighbours)
+        *finer, x = self.unet(x, levels)
+
+        if not self.per_point:
+            require(
+                len(x) >= len(batch.ptr) - 1 and levels[-1].ptr.diff().all(),
+                "cannot classify an empty cloud.",
+            )
+            return ops.pool(x, runs_of_clouds(levels[-1].ptr, len(x)), "mean")
+        while finer:
+            cells = levels[len(finer)].merged
+            x = torch.cat([finer.pop(), ops.unpool(x, cells)], 1)
+        x = (
+            ops.unpool(x, voxels)
+            if self.point_up is None
+            else self.point_out(self.point_up(x, points, voxels)[0])
+        )
+        return x.index_select(0, plan.inverse)
+
+
+def _ramp(highest: float, depths: Sequence[int]) -> list[list[float]]:
+    """Rates of stochastic depth that rise evenly over all blocks, level by level."""
+    rates = iter(np.linspace(0, highest, sum(depths)).tolist())
+    return [[next(rates) for _ in range(depth)] for depth in depths]
+
+
+def _with_shuffled_curves(level: Level) -> Level:
+    return replace(
+        level, patches=tuple(level.patches[i] for i in torch.randperm(len(level.patches)).tolist())
+    )
+
+
+# The small sizes are for laptops: coarse voxels with a level of points beneath them, and short patches.
+_LIGHT: dict[str, Any] = {
+    "grid_size": 0.05,
+    "patch_sizes": (192,) * 5,
+    "dec_depths": (1, 1, 1, 1),
+    "curves": ("hilbert", "hilbert-trans"),
+    "stem_kernel": 3,
+    "point_channels": 32,
+}
+register(
+    "ptv3-tiny",
+    PointTransformerV3,
+    channels=(16, 32, 48, 64, 96),
+    depths=(1, 1, 1, 1, 1),
+    dec_channels=(16, 32, 48, 64),
+    drop_path=0.0,
+    **_LIGHT,
+)
+register(
+    "ptv3-small",
+    PointTransformerV3,
+    channels=(32, 48, 64, 96, 128),
+    depths=(1, 2, 2, 2, 2),
+    dec_channels=(32, 48, 64, 96),
+    drop_path=0.1,
+    **_LIGHT,
+)
+register("ptv3-base", PointTransformerV3, default=True)

@@ -1,0 +1,102 @@
+"""Attention within patches: runs of equally many points along a curve."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
+
+from pointsmith.kernels.cpu import attention as cpu
+from pointsmith.kernels.cpu.matmul import padded
+from pointsmith.ops.dispatch import checked_ptr, ints, on_cpu_kernel, require, rows
+
+_SCORES = 2**27  # the plain definition takes patches in groups of at most this many scores
+
+
+@dataclass(frozen=True)
+class Patches:
+    order: Tensor
+    """(N,) rows in the order of a curve."""
+    bounds: Tensor
+    """(P, 3) positions in `order`: a patch's first key, its first query, and the end of both."""
+    longest: int
+    ragged: bool
+    """Whether some patch is shorter than the longest."""
+
+    def ranks(self) -> Tensor:
+        """(P, longest) positions in `order` of each patch's keys. In short patches they run past the end."""
+        return self.bounds[:, :1] + torch.arange(self.longest, device=self.bounds.device)
+
+    def members(self) -> Tensor:
+        """(P, longest) rows of each patch's keys. Short patches repeat their last."""
+        return self.order[self.ranks().minimum(self.bounds[:, 2:] - 1)]
+
+
+def make_patches(order: Tensor, size: int, ptr: Tensor | None = None) -> Patches:
+    """Cut each cloud's part of `order` into patches of `size`.
+
+    A smaller cloud is one patch. Points that are left over attend to their cloud's last `size` points.
+    """
+    require(size > 0, f"a patch holds at least one point, not {size}.")
+    ptr = checked_ptr(ptr, order)
+    counts = (ptr.diff() + size - 1) // size
+    cloud = torch.repeat_interleave(counts)
+    number = torch.arange(len(cloud), device=ptr.device) - (counts.cumsum(0) - counts)[cloud]
+    first_query = ptr[cloud] + number * size
+    end = (first_query + size).minimum(ptr[cloud + 1])
+    first_key = (end - size).maximum(ptr[cloud])
+    lengths = (end - first_key).unique().tolist()
+    return Patches(
+        order, torch.stack([first_key, first_query, end], 1), max(lengths, default=1), len(lengths) > 1
+    )
+
+
+def patch_attention(
+    qkv: Tensor, patches: Patches, *, scale: float | None = None, bias: Tensor | None = None
+) -> Tensor:
+    """`softmax(scale * q @ k.T + bias) @ v` within each patch and head.
+
+    `qkv` is (N, 3, heads, size), and the result (N, heads, size). `bias` is (P, heads, longest, longest),
+    laid out as `patches.members()`.
+    """
+    count = len(patches.order)
+    require(qkv.ndim == 4 and qkv.shape[:2] == (count, 3), f"qkv must be ({count}, 3, heads, size).")
+    heads, size = qkv.shape[2:]
+    scale = size**-0.5 if scale is None else float(scale)
+    if on_cpu_kernel(qkv) and bias is None:
+        whole = qkv if size == padded(size) else F.pad(qkv, (0, padded(size) - size))
+        return _Attention.apply(whole, patches, scale)[:, :, :size]
+
+    ranks, members = patches.ranks(), patches.members()
+    is_key = ranks < patches.bounds[:, 2:]
+    mask = is_key[:, None, None] if patches.ragged else None
+    if bias is not None:
+        mask = bias if mask is None else bias.masked_fill(~mask, -torch.inf)
+    q, k, v = qkv.index_select(0, members.flatten()).unflatten(0, members.shape).permute(2, 0, 3, 1, 4)
+    # CUDA's fused attention stores no scores, and takes at most 65,535 patches.
+    step = 2**15 if qkv.is_cuda else max(1, _SCORES // (heads * patches.longest**2))
+    masks = [None] * len(q.split(step)) if mask is None else mask.split(step)
+    groups = zip(q.split(step), k.split(step), v.split(step), masks, strict=True)
+    out = torch.cat([F.scaled_dot_product_attention(*group, scale=scale).transpose(1, 2) for group in groups])
+    asking = torch.where(is_key & (ranks >= patches.bounds[:, 1:2]), members, count).flatten()
+    slots = asking.new_empty(count + 1).scatter(0, asking, torch.arange(len(asking), device=qkv.device))
+    return out.flatten(0, 1).index_select(0, slots[:count])
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, qkv: Tensor, patches: Patches, scale: float) -> Tensor:
+        ctx.layout = (ints(patches.order), ints(patches.bounds), patches.longest, scale)
+        out, logsums = map(
+            torch.from_numpy, cpu.attend(rows(qkv), *ctx.layout, for_backward=ctx.needs_input_grad[0])
+        )
+        ctx.save_for_backward(qkv, out, logsums)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        qkv, out, logsums = map(rows, ctx.saved_tensors)
+        return torch.from_numpy(cpu.attend_backward(qkv, *ctx.layout, out, logsums, rows(grad))), None, None

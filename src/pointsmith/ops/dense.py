@@ -1,0 +1,129 @@
+"""Per-point layers. With no gradient to keep, a CPU runs each chain as one kernel."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
+
+from pointsmith.kernels.cpu import chains as cpu
+from pointsmith.kernels.cpu.matmul import UNIT, weight_gradient
+from pointsmith.ops.dispatch import floats, needs_grad, on_cpu_kernel, require, rows
+
+
+class Norm(NamedTuple):
+    """A layer norm's parameters."""
+
+    weight: Tensor
+    bias: Tensor
+    eps: float = 1e-5
+
+
+def linear(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    norm: Norm | None = None,
+    residual: Tensor | None = None,
+    gelu: bool = False,
+) -> Tensor:
+    """`gelu(residual + norm(x) @ weight.T + bias)` for (N, in) features, with each named part optional."""
+    _check(x.shape, weight, bias, norm, residual)
+    if not _has_kernel(x):
+        out = F.linear(normalise(x, norm), weight, bias)
+    elif fusable(x, weight, bias, norm=norm, residual=residual):
+        steps = kernel_options(norm, residual)
+        return torch.from_numpy(cpu.dense(rows(x), floats(weight).T, floats(bias), gelu=gelu, **steps))
+    else:
+        out = _Linear.apply(normalise(x, norm), weight, bias)
+    return finish(out, residual, gelu)
+
+
+def mlp(
+    x: Tensor,
+    hidden_weight: Tensor,
+    hidden_bias: Tensor | None,
+    weight: Tensor,
+    bias: Tensor | None,
+    *,
+    norm: Norm | None = None,
+    residual: Tensor | None = None,
+) -> Tensor:
+    """Layer norm, linear, GELU, linear, residual."""
+    _check(x.shape, hidden_weight, hidden_bias, norm, None)
+    _check((len(x), len(hidden_weight)), weight, bias, None, residual)
+    whole = len(hidden_weight) % UNIT == 0
+    if (
+        _has_kernel(x)
+        and whole
+        and fusable(x, hidden_weight, hidden_bias, weight, bias, norm=norm, residual=residual)
+    ):
+        hidden, steps = (floats(hidden_weight).T, floats(hidden_bias)), kernel_options(norm, residual)
+        return torch.from_numpy(cpu.dense(rows(x), floats(weight).T, floats(bias), hidden=hidden, **steps))
+    return linear(
+        linear(x, hidden_weight, hidden_bias, norm=norm, gelu=True), weight, bias, residual=residual
+    )
+
+
+def normalise(x: Tensor, norm: Norm | None) -> Tensor:
+    return x if norm is None else F.layer_norm(x, x.shape[1:], *norm)
+
+
+def finish(x: Tensor, residual: Tensor | None, gelu: bool) -> Tensor:
+    x = x if residual is None else residual + x
+    return F.gelu(x) if gelu else x
+
+
+def fusable(*tensors: Tensor | None, norm: Norm | None, residual: Tensor | None) -> bool:
+    extras = [t for t in (residual, *(norm[:2] if norm else ())) if t is not None]
+    return not needs_grad(*tensors, *extras) and all(t.shape[-1] % UNIT == 0 for t in extras)
+
+
+def kernel_options(norm: Norm | None, residual: Tensor | None) -> dict[str, NDArray[Any] | None]:
+    packed = norm and np.concatenate([floats(norm.weight), floats(norm.bias), [norm.eps]], dtype=np.float32)
+    return {"norm": packed, "residual": floats(residual)}
+
+
+def check_widths(count: int, width: int, *vectors: Tensor | None, residual: Tensor | None = None) -> None:
+    require(
+        all(v is None or v.shape == (width,) for v in vectors),
+        f"biases and norms must have {width} channels.",
+    )
+    require(residual is None or residual.shape == (count, width), f"the residual must be {(count, width)}.")
+
+
+def _check(
+    shape: tuple[int, ...], weight: Tensor, bias: Tensor | None, norm: Norm | None, residual: Tensor | None
+) -> None:
+    require(
+        len(shape) == weight.ndim == 2 and shape[1] == weight.shape[1],
+        f"features of shape {tuple(shape)} do not fit a layer that takes {weight.shape[-1]} channels.",
+    )
+    check_widths(shape[0], len(weight), bias, residual=residual)
+    check_widths(shape[0], shape[1], *(norm[:2] if norm else ()))
+
+
+def _has_kernel(x: Tensor) -> bool:
+    """Under autocast, PyTorch's own product is the one that has bfloat16."""
+    return on_cpu_kernel(x) and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return torch.from_numpy(cpu.dense(rows(x), floats(weight).T, floats(bias)))
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), wanted, upstream = ctx.saved_tensors, ctx.needs_input_grad, rows(grad)
+        return (
+            torch.from_numpy(cpu.dense(upstream, floats(weight))) if wanted[0] else None,
+            torch.from_numpy(weight_gradient(upstream, rows(x), None)[0]) if wanted[1] else None,
+            grad.sum(0) if wanted[2] else None,
+        )

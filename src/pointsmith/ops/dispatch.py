@@ -1,0 +1,77 @@
+"""The choice between an operation's kernel and its plain definition."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, overload
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from pointsmith.errors import PointsmithError
+
+_plain = ContextVar("plain", default=False)
+
+
+@contextmanager
+def plain_definitions() -> Iterator[None]:
+    """Run operations as plain PyTorch, to check a kernel or to take second derivatives."""
+    token = _plain.set(True)
+    try:
+        yield
+    finally:
+        _plain.reset(token)
+
+
+def tuned(x: Tensor) -> bool:
+    """Whether to leave the plain definition. Float64 asks for precision that kernels do not have."""
+    return not torch.compiler.is_compiling() and not _plain.get() and x.dtype != torch.float64
+
+
+def on_cpu_kernel(x: Tensor) -> bool:
+    return x.is_cpu and tuned(x)
+
+
+def needs_grad(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+@overload
+def floats(x: Tensor) -> NDArray[Any]: ...
+@overload
+def floats(x: None) -> None: ...
+def floats(x: Tensor | None) -> NDArray[Any] | None:
+    """A float32 array in the tensor's own memory order."""
+    return None if x is None else x.detach().float().numpy()
+
+
+def rows(x: Tensor) -> NDArray[Any]:
+    return floats(x.contiguous())
+
+
+def ints(x: Tensor, dtype: torch.dtype = torch.int64) -> NDArray[Any]:
+    return x.to(dtype).contiguous().numpy()
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise PointsmithError(message)
+
+
+def checked_ptr(ptr: Tensor | None, like: Tensor) -> Tensor:
+    """The bounds of each cloud's rows in `like`: one cloud unless `ptr` says otherwise."""
+    if ptr is None:
+        return torch.tensor([0, len(like)], device=like.device)
+    valid = ptr.ndim == 1 and len(ptr) > 1 and not ptr.is_floating_point()
+    require(
+        valid and ptr[0] == 0 and ptr[-1] == len(like) and (ptr.diff() >= 0).all(),
+        f"ptr must be integers that rise from 0 to the number of rows, {len(like)}.",
+    )
+    return ptr.to(like.device, torch.int64)
+
+
+def cloud_of_rows(ptr: Tensor, count: int) -> Tensor:
+    if len(ptr) == 2:
+        return ptr.new_zeros(count)
+    return torch.repeat_interleave(ptr.diff(), output_size=count)

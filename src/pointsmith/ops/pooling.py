@@ -1,0 +1,94 @@
+"""Voxels, and pooling over them. In Z order the rows that share a cell are consecutive, at every scale."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.autograd.function import once_differentiable
+
+from pointsmith.kernels.cpu import segments as cpu
+from pointsmith.ops.dispatch import checked_ptr, cloud_of_rows, ints, on_cpu_kernel, require, rows
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Consecutive rows in groups, none of them empty."""
+
+    starts: Tensor
+    """(groups + 1,) the first row of each group, then the number of rows."""
+    group: Tensor
+    """(rows,) the group of each row."""
+
+
+def voxelise(pos: Tensor, grid_size: float, ptr: Tensor | None = None) -> Tensor:
+    """The (N, 3) int32 cell of each point, counted from its own cloud's lowest corner."""
+    require(grid_size > 0, f"grid_size must be positive, not {grid_size}.")
+    require(pos.isfinite().all(), "positions hold NaN or infinity: leave those points out.")
+    clouds = pos.split(checked_ptr(ptr, pos).diff().tolist())
+    offsets = torch.cat([cloud - cloud.amin(0) if len(cloud) else cloud for cloud in clouds])
+    return (offsets / grid_size).clamp(max=2**30).int()
+
+
+def find_runs(grid: Tensor, ptr: Tensor | None = None) -> Runs:
+    """Group consecutive rows that have the same cell and cloud."""
+    differs = grid[1:] != grid[:-1]
+    opens = torch.ones(len(grid) + 1, dtype=torch.bool, device=grid.device)
+    opens[1:-1] = differs[:, 0] | differs[:, 1] | differs[:, 2]
+    opens[checked_ptr(ptr, grid)] = True
+    return Runs(opens.nonzero()[:, 0], opens[:-1].cumsum(0) - 1)
+
+
+def runs_of_clouds(ptr: Tensor, count: int) -> Runs:
+    return Runs(ptr, cloud_of_rows(ptr, count))
+
+
+def pool(x: Tensor, runs: Runs, reduce: Literal["max", "mean"] = "max") -> Tensor:
+    """One row for each group of (rows, C) features."""
+    require(
+        x.ndim == 2 and len(x) == len(runs.group), f"x must be ({len(runs.group)}, C), not {tuple(x.shape)}."
+    )
+    shape = (len(runs.starts) - 1, x.shape[1])
+    if on_cpu_kernel(x):
+        pooled = _Reduce.apply(x, runs, reduce == "max")
+    elif reduce == "max":
+        pooled = x.new_full(shape, -torch.inf).scatter_reduce(0, runs.group[:, None].expand_as(x), x, "amax")
+    else:
+        pooled = x.new_zeros(shape).index_add(0, runs.group, x)
+    return pooled if reduce == "max" else pooled / runs.starts.diff()[:, None]
+
+
+def unpool(x: Tensor, runs: Runs) -> Tensor:
+    """Copy each group's row to its members."""
+    groups = len(runs.starts) - 1
+    require(x.ndim == 2 and len(x) == groups, f"x must be ({groups}, C), not {tuple(x.shape)}.")
+    return _Spread.apply(x, runs) if on_cpu_kernel(x) else x.index_select(0, runs.group)
+
+
+class _Reduce(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, runs: Runs, largest: bool) -> Tensor:
+        out = torch.from_numpy(cpu.reduce(rows(x), ints(runs.starts), largest=largest))
+        ctx.runs, ctx.largest = runs, largest
+        if largest:
+            ctx.save_for_backward(x, out)
+        return out
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        if not ctx.largest:
+            return grad.index_select(0, ctx.runs.group), None, None
+        x, top = map(rows, ctx.saved_tensors)
+        return torch.from_numpy(cpu.maximum_backward(x, ints(ctx.runs.starts), top, rows(grad))), None, None
+
+
+class _Spread(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, runs: Runs) -> Tensor:
+        ctx.runs = runs
+        return x.index_select(0, runs.group)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _Reduce.apply(grad, ctx.runs, False), None

@@ -1,0 +1,73 @@
+import contextlib
+import json
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import pointsmith as ps
+
+pytestmark = pytest.mark.reference
+
+VERSIONS = {"v1.5.1": "1.5.1", "main, April 2026": "1.6.0"}
+OTHER_VERSIONS = {"output.logits_v1_5_2": "1.5.2", "output.logits_current": "1.6.0"}
+
+
+def read_case(shared, name):
+    record = json.loads((shared / "reference" / f"{name}.json").read_text())
+    tensors = load_file(shared / "reference" / f"{name}.safetensors")
+    weights = {
+        key.removeprefix("weights."): value for key, value in tensors.items() if key.startswith("weights.")
+    }
+    ptr = torch.cat([torch.zeros(1, dtype=torch.long), tensors["input.offset"]])
+    batch = ps.PointBatch(tensors["input.coord"], tensors["input.feat"], ptr, tensors["input.grid_coord"])
+    return record, tensors, weights, batch
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, contextlib.nullcontext, ps.ops.plain_definitions])
+def test_every_fixture_gives_the_authors_logits(shared, subtests, mode):
+    names = sorted(
+        path.stem for path in (shared / "reference").glob("ptv3_*.json") if "_ppt_" not in path.stem
+    )
+    assert len(names) >= 6
+    for name in names:
+        with subtests.test(name), mode():
+            record, tensors, weights, batch = read_case(shared, name)
+            network = ps.interop.from_pointcept(
+                record["model"], weights, VERSIONS[record["upstream"]["version"]]
+            )
+            expected = tensors.get("output.logits_alone", tensors["output.logits"])
+            torch.testing.assert_close(network(batch), expected, atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("output", "version"), OTHER_VERSIONS.items())
+def test_each_release_has_its_own_wiring(shared, output, version):
+    record, tensors, weights, batch = read_case(shared, "ptv3_depth_edge")
+    network = ps.interop.from_pointcept(record["model"], weights, version)
+    widest = slice(batch.ptr[1])  # these outputs are batched, so the other cloud got this one's curve depth
+    torch.testing.assert_close(network(batch)[widest], tensors[output][widest], atol=2e-4, rtol=0)
+
+
+def test_widths_come_from_the_weights_and_the_prefix_of_many_gpus_is_dropped(shared):
+    record, tensors, weights, batch = read_case(shared, "ptv3_seg_v151")
+    for key in ("in_channels", "enc_channels", "dec_channels", "enc_depths", "dec_depths"):
+        del record["model"]["backbone"][key]
+    network = ps.interop.from_pointcept(
+        record["model"], {f"module.{key}": value for key, value in weights.items()}
+    )
+    torch.testing.assert_close(network(batch), tensors["output.logits_alone"], atol=2e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("option", "value"), [("pre_norm", False), ("attn_drop", 0.1), ("pdnorm_bn", True)])
+def test_unreleased_options_are_refused_by_name(shared, option, value):
+    record, _, weights, _ = read_case(shared, "ptv3_depth_edge")
+    record["model"]["backbone"][option] = value
+    with pytest.raises(ps.PointsmithError, match=option):
+        ps.interop.from_pointcept(record["model"], weights)
+
+
+def test_a_missing_tensor_is_named(shared):
+    record, _, weights, _ = read_case(shared, "ptv3_depth_edge")
+    del weights["backbone.enc.enc1.block0.attn.proj.bias"]
+    with pytest.raises(ps.PointsmithError, match=r"lacks unet.encoder.1.blocks.0.attention.proj.bias"):
+        ps.interop.from_pointcept(record["model"], weights)
