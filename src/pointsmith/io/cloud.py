@@ -24,7 +24,7 @@ class Stored(Protocol):
     def __len__(self) -> int: ...
     def xyz(self) -> NDArray[np.float64]: ...
     def fields(self) -> Mapping[str, Array]: ...
-    def select(self, rows: slice | Array) -> Self: ...
+    def select(self, rows: Array) -> Self: ...
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -95,15 +95,15 @@ class Cloud:
 
     def select(self, rows: slice | ArrayLike) -> Self:
         """The points that a slice, a mask or an array of indices picks."""
+        index = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.ravel(rows)
+        index = index if index.size else index.astype(np.intp)  # An empty list has no type.
         try:
-            index = np.arange(len(self))[rows]  # type: ignore[index]
-        except (IndexError, TypeError) as error:
+            given = {name: read_only(values[index]) for name, values in self.given.items()}
+            if self.stored is None:
+                return self._replace(xyz=read_only(self.xyz[index]), given=given)
+            return self.from_stored(self.stored.select(index), self.crs, self.name)._replace(given=given)
+        except IndexError as error:
             raise PointsmithError(f"cannot select those rows of {self.name}: {error}.") from None
-        index = index.reshape(-1)
-        given = {name: read_only(values[index]) for name, values in self.given.items()}
-        if self.stored is None:
-            return self._replace(xyz=read_only(self.xyz[index]), given=given)
-        return self.from_stored(self.stored.select(index), self.crs, self.name)._replace(given=given)
 
     def __len__(self) -> int:
         return len(self.xyz if self.stored is None else self.stored)

@@ -16,6 +16,8 @@ from pointsmith.io.cloud import Array, Cloud
 from pointsmith.io.output import AnyPath, atomic, check_output
 
 CHUNK_SIZE = 1_000_000
+#: One compressed chunk of a usual LAZ file: fewer points would take as long to read.
+_SAMPLE_SIZE = 50_000
 
 T = TypeVar("T")
 
@@ -77,8 +79,7 @@ def write(cloud: Cloud, path: AnyPath) -> None:
 
 def check_relabel(source: AnyPath, target: AnyPath, codes: Iterable[int]) -> list[str]:
     """Raise if `relabel` cannot work; otherwise say what it will change besides the classes."""
-    check_output(target, [source], overwrite=True)
-    return _writer(next(read_chunks(source, size=1)), target, codes).notes
+    return _relabel_writer(source, target, codes).notes
 
 
 def relabel(
@@ -92,8 +93,7 @@ def relabel(
             rows = slice(start, start := start + len(chunk))
             yield chunk.with_fields(classification=choose(rows, chunk["classification"].copy()))
 
-    check_output(target, [source], overwrite=True)
-    _save(_writer(next(read_chunks(source, size=1)), target, codes), relabelled(), target)
+    _save(_relabel_writer(source, target, codes), relabelled(), target)
 
 
 def is_cloud(path: Path) -> bool:
@@ -112,6 +112,11 @@ def open_reader(path: AnyPath) -> Reader:
 
 def _writer(first: Cloud, path: AnyPath, codes: Iterable[int]) -> Writer:
     return _by_suffix(WRITERS, path, "write")(first, str(path), list(codes))
+
+
+def _relabel_writer(source: AnyPath, target: AnyPath, codes: Iterable[int]) -> Writer:
+    check_output(target, [source], overwrite=True)
+    return _writer(next(read_chunks(source, size=_SAMPLE_SIZE)), target, codes)
 
 
 def _save(writer: Writer, chunks: Iterable[Cloud], path: AnyPath) -> None:

@@ -47,7 +47,7 @@ def read_crs(header: Header) -> CRS | None:
 
 def write_wkt(header: Header, crs: CRS) -> None:
     try:
-        text = crs.to_wkt("WKT1_GDAL")  # The dialect that LAS 1.4 specifies.
+        text = crs.to_wkt("WKT1_GDAL", output_axis_rule=True)  # The dialect that LAS 1.4 specifies.
     except CRSError:
         text = crs.to_wkt()
     header.put(Record(*WKT, text.encode() + b"\0", b"OGC coordinate system WKT"))

@@ -99,7 +99,7 @@ class Header:
         """Add a record, in the place of the first of its kind if there is one."""
         place = next((i for i, old in enumerate(self.vlrs) if old.key == record.key), len(self.vlrs))
         self.drop(lambda key: key == record.key)
-        (self.vlrs if len(record.data) < 2**16 else self.evlrs).insert(place, record)
+        self.vlrs.insert(place, record)
 
     def drop(self, unwanted: Callable[[Key], bool]) -> bool:
         """Remove records, and say whether there were any."""

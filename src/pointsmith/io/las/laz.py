@@ -1,10 +1,13 @@
-"""LAZ decompression, and the checks that keep a damaged file away from it."""
+"""LAZ through lazrs, and the checks that keep a damaged file away from it."""
 
+import os
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import BinaryIO
 
 import lazrs
+import numpy as np
 
 from pointsmith.errors import PointsmithError
 from pointsmith.io.cloud import Array
@@ -24,6 +27,8 @@ _LAYERS = {
     lazrs.SELECTIVE_DECOMPRESS_XY_RETURNS_CHANNEL: {"bit_fields"},
 }
 _UNCHUNKED = b"\x01\x00"
+#: Where the settings start to list (type, size, version) for each part of a point; the type of a waveform.
+_PARTS, _OLD_WAVEFORM = 34, 9
 #: The parallel decompressor allocates whole chunks, and aborts the process if it cannot.
 _LARGEST_PARALLEL_CHUNK = 2**28
 
@@ -66,7 +71,9 @@ def check_chunks(stream: BinaryIO, header: Header, name: str) -> int:
         raise damaged(name, "its compressed chunks are larger than the file")
     if (most := sum(count for count, _ in chunks)) < header.count:
         raise damaged(name, f"its header promises {header.count:,} points and it holds at most {most:,}")
-    return max(count for count, _ in chunks)
+    if (least := sum(count for count, _ in chunks[:-1])) > header.count:
+        raise damaged(name, f"its header promises {header.count:,} points and it holds at least {least:,}")
+    return max((count for count, _ in chunks), default=0)
 
 
 def decompressor(
@@ -82,6 +89,27 @@ def decompressor(
     parallel = largest_chunk * int(header.block["point_size"]) <= _LARGEST_PARALLEL_CHUNK
     kind = lazrs.ParLasZipDecompressor if parallel else lazrs.LasZipDecompressor
     return kind(stream, header.find(LASZIP), lazrs.DecompressionSelection(layers)).decompress_many
+
+
+def settings_for(point_format: int, extra_bytes: int) -> bytes:
+    """The data of the record that says how a file is compressed."""
+    settings = bytearray(lazrs.LazVlr.new_for_compression(point_format, extra_bytes).record_data())
+    parts = np.frombuffer(settings, "<u2", offset=_PARTS).reshape(-1, 3)
+    # lazrs calls its waveform coding version 2. It is version 1, and LASzip refuses any other.
+    parts[parts[:, 0] == _OLD_WAVEFORM, 2] = 1
+    return bytes(settings)
+
+
+@contextmanager
+def compressing(stream: BinaryIO, header: Header) -> Iterator[Callable[[memoryview], object]]:
+    """Give a function that takes the bytes of points."""
+    try:
+        compressor = lazrs.ParLasZipCompressor(stream, lazrs.LazVlr(header.find(LASZIP)))
+        yield compressor.compress_many
+        compressor.done()
+    except lazrs.LazrsError as error:  # How lazrs reports a full disk.
+        raise OSError(f"the disk may be full ({error})") from error
+    stream.seek(0, os.SEEK_END)
 
 
 def is_codec_error(error: BaseException) -> bool:

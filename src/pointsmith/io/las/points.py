@@ -34,7 +34,7 @@ class Points:
     def fields(self) -> Mapping[str, Array]:
         return _Fields(self)
 
-    def select(self, rows: slice | Array) -> Self:
+    def select(self, rows: Array) -> Self:
         # NumPy moves opaque records many times faster than ones with fields.
         records = self.records.view(f"V{self.records.itemsize}")[rows].view(self.records.dtype)
         return replace(self, records=records, selected=True, decoded={})

@@ -25,6 +25,9 @@ from pointsmith.io.las.header import (
 from pointsmith.io.las.layout import FORMATS, Layout
 from pointsmith.io.las.points import Points
 
+#: With no points, writers leave nothing, an empty table of chunks, or one empty chunk.
+_LARGEST_EMPTY_LAZ = 1024
+
 
 class Reader:
     def __init__(self, name: str) -> None:
@@ -36,9 +39,10 @@ class Reader:
             if header.format not in FORMATS or size < Layout(header.format).standard_size:
                 raise damaged(name, f"LAS has no point format {header.format} of {size} bytes")
             self._largest_chunk = 0
+            room = self._room(stream)
             if not header.compressed:
-                self._check_room(stream)
-            elif self.count:
+                self._check_count(room // size)
+            elif self.count or room > _LARGEST_EMPTY_LAZ:
                 self._largest_chunk = laz.check_chunks(stream, header, name)
             header.evlrs = read_evlrs(stream, header, name)
         self.layout = Layout(header.format, header.find(EXTRA_BYTES), size)
@@ -79,11 +83,13 @@ class Reader:
                 read(buffer)
                 yield buffer.view(self.layout.dtype)
 
-    def _check_room(self, stream: BinaryIO) -> None:
+    def _room(self, stream: BinaryIO) -> int:
+        """The bytes that the file has for points."""
         evlr_start, evlr_count = evlr_span(self.header)
         end = min(file_size(stream), evlr_start) if evlr_count else file_size(stream)
-        block = self.header.block
-        held = max(end - int(block["points_start"]), 0) // int(block["point_size"])
+        return max(end - int(self.header.block["points_start"]), 0)
+
+    def _check_count(self, held: int) -> None:
         how = f"its header promises {self.count:,} points and it holds {held:,}"
         if held < self.count:
             raise cut_short(self.name, how)

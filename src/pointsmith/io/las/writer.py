@@ -1,15 +1,16 @@
 """Writing LAS and LAZ: the source's own bytes, changed only where the cloud was."""
 
 from collections.abc import Iterable
+from contextlib import nullcontext
 from copy import deepcopy
 from datetime import date
 from typing import BinaryIO
 
-import lazrs
 import numpy as np
 
 from pointsmith.errors import PointsmithError
 from pointsmith.io.cloud import Array, Cloud
+from pointsmith.io.las import laz
 from pointsmith.io.las.crs import switch_to_wkt, write_wkt
 from pointsmith.io.las.header import BLOCK, COMPRESSED, EXTRA_BYTES, LASZIP, USES_WKT, Header, Record
 from pointsmith.io.las.layout import FIRST_MODERN, FORMATS, HAS_RANGE, Field, Layout, descriptor_for
@@ -18,11 +19,12 @@ from pointsmith.io.las.points import Points
 #: Formats 0 to 5 store the scan angle in whole degrees, and later ones in steps of 0.006.
 _RANK, _ANGLE, _ANGLE_STEP = "scan_angle_rank", "scan_angle", 0.006
 _STANDARD = [set(Layout(point_format).fields) for point_format in FORMATS]
+_FIRST_MINOR_VERSION = [0, 0, 2, 2, 3, 3, 4, 4, 4, 4, 4]
 _RAW_NAMES = {"x", "y", "z", "X", "Y", "Z", "bit_fields", "raw_classification", "classification_flags"}
 
 
 class Writer:
-    """Settles the header and the record from the first chunk, then writes any number of chunks like it."""
+    """Settles the header and the record from the first chunk, then writes chunks like it."""
 
     def __init__(self, first: Cloud, name: str, codes: list[int]) -> None:
         self.name = name
@@ -32,51 +34,60 @@ class Writer:
                 f"cannot write {name}: the output is plain LAZ. Leave .copc out of its name."
             )
         if wrong := [code for code in codes if not 0 <= code <= 255]:
-            raise PointsmithError(
-                f"cannot write class {wrong[0]} to {name}: LAS holds classes 0 to 255. Map it to one of them."
-            )
-        self.source = source = first.stored if isinstance(first.stored, Points) else None
-        self.header = header = deepcopy(source.header) if source else _new_header(first, name)
-        self.layout = source.layout if source else Layout(header.format)
-        self.given = dict(first.given if source else first.fields)
+            raise PointsmithError(f"cannot write class {wrong[0]} to {name}: LAS holds classes 0 to 255.")
+        if isinstance(first.stored, Points):
+            self.source: Points | None = first.stored
+            header, self.layout = deepcopy(first.stored.header), first.stored.layout
+            self.given = first.given
+        else:
+            self.source = None
+            header, self.layout = _new_header(first, name), Layout(FIRST_MODERN)
+            self.given = dict(first.fields)
+        self.header = header
         if header.drop(lambda key: key[0] == b"copc" or key in ((b"entwine", 1), (b"entwine", 1000))):
             self.notes.append("COPC index dropped: the output has the same points in a plain file")
 
         point_format = self._choose_format(codes)
-        if point_format >= FIRST_MODERN > header.format:
-            header.block["minor"] = 4
-            if not switch_to_wkt(header):
-                self.notes.append("the CRS stays as GeoTIFF keys, which could not be put into WKT")
+        if point_format != header.format:
+            header.block["minor"] = max(header.block["minor"], _FIRST_MINOR_VERSION[point_format])
+        if point_format >= FIRST_MODERN > header.format and not switch_to_wkt(header):
+            self.notes.append("the CRS stays as GeoTIFF keys, which could not be put into WKT")
         self.layout = self._choose_layout(point_format)
         header.block["format"] = point_format
         header.block["point_size"] = self.layout.dtype.itemsize
         if name.lower().endswith(".laz"):
             extra = self.layout.dtype.itemsize - self.layout.standard_size
-            self.compression = lazrs.LazVlr.new_for_compression(point_format, extra)
             header.block["format"] |= COMPRESSED
-            header.put(Record(*LASZIP, self.compression.record_data(), b"http://laszip.org"))
+            header.put(Record(*LASZIP, laz.settings_for(point_format, extra), b"http://laszip.org"))
         else:
             header.drop(lambda key: key == LASZIP)
+        self._channels: set[int] = set()
+        self._check_waveforms(first)
 
     def write(self, chunks: Iterable[Cloud], stream: BinaryIO) -> None:
         header, tally = self.header, _Tally()
         stream.write(header.pack())
-        try:
-            compressor = lazrs.ParLasZipCompressor(stream, self.compression) if header.compressed else None
+        with laz.compressing(stream, header) if header.compressed else nullcontext(stream.write) as put:
             for chunk in chunks:
+                self._check_waveforms(chunk)
                 records = self._encode(chunk)
                 tally.add(records, self.layout)
-                (compressor.compress_many if compressor else stream.write)(records.view(np.uint8).data)
-            if compressor:
-                compressor.done()
-        except lazrs.LazrsError as error:  # How lazrs reports a full disk.
-            raise OSError(str(error)) from error
-        stream.seek(0, 2)
+                put(records.view(np.uint8).data)
         header.write_evlrs(stream)
         if not self._keeps_summary(tally.count):
             tally.store(header)
         stream.seek(0)
         stream.write(header.pack())
+
+    def _check_waveforms(self, chunk: Cloud) -> None:
+        """lazrs 0.8 garbles the waveform fields, without a word, wherever the scanner channel changes."""
+        if self.header.compressed and "wavepacket_index" in self.layout.fields and "scanner_channel" in chunk:
+            self._channels.update(np.unique(chunk["scanner_channel"]).tolist())
+            if len(self._channels) > 1:
+                raise PointsmithError(
+                    f"cannot write {self.name}: compression would damage waveforms that come from "
+                    "several scanner channels. Write a .las file."
+                )
 
     def _keeps_summary(self, count: int) -> bool:
         """Whether the source's bounds and counts are as true of the output as they were of it."""
@@ -100,16 +111,21 @@ class Writer:
             lowest, reasons = FIRST_MODERN, [*reasons, f"class {top}"]
         needed = (_STANDARD[present] - {_RANK}) | new
         chosen = next(number for number in FORMATS[lowest:] if needed <= _STANDARD[number])
-        if chosen != present and self.source:
+        if chosen != present and self.source is not None:
             self.notes.append(f"point format {present} becomes {chosen} to hold {', '.join(reasons)}")
         return chosen
 
     def _choose_layout(self, point_format: int) -> Layout:
         """The source's extra bytes, then an extra field for each array that has no other place."""
         old = self.layout
+        changed = [name for name in self.given if name not in _STANDARD[point_format] and name != _RANK]
+        if changed and "ExtraBytes" not in changed:
+            # Some files spread their descriptors over several records. Like laspy we read only the first,
+            # but the one record that replaces them must keep them all.
+            records = [record for record in self.header.vlrs + self.header.evlrs if record.key == EXTRA_BYTES]
+            old = Layout(self.header.format, b"".join(record.data for record in records), old.dtype.itemsize)
         descriptors = {name: descriptor.copy() for name, descriptor in old.descriptors.items()}
         size = Layout(point_format).standard_size + old.dtype.itemsize - old.standard_size
-        changed = [name for name in self.given if name not in _STANDARD[point_format] and name != _RANK]
         for name in changed:
             if name in _RAW_NAMES:
                 raise PointsmithError(f"{self._what(name)} has a name that LAS reserves. Rename it.")
@@ -119,8 +135,8 @@ class Writer:
             elif descriptors[name]["type"]:
                 descriptors[name]["options"] &= 0xFF ^ HAS_RANGE  # The stated range was of the old values.
         data = b"".join(descriptor.tobytes() for descriptor in descriptors.values())
-        if size >= 2**16:
-            raise PointsmithError(f"cannot write {self.name}: a LAS point holds 65,535 bytes, not {size:,}.")
+        if max(size, len(data)) >= 2**16:
+            raise PointsmithError(f"cannot write {self.name}: LAS holds 341 extra fields, and 64 KB a point.")
         if changed and not self.header.find(EXTRA_BYTES).startswith(data):
             self.header.put(Record(*EXTRA_BYTES, data, b"Extra bytes"))
         return Layout(point_format, data, size)
@@ -181,7 +197,7 @@ def _new_header(cloud: Cloud, name: str) -> Header:
         )
     xyz = cloud.xyz if len(cloud) else np.zeros((1, 3))
     low, high = xyz.min(axis=0), xyz.max(axis=0)
-    digits = int(np.clip(5 - np.floor(np.log10((high - low).max() or 100)), 3, 7))
+    digits = int(np.clip(5 - np.floor(np.log10((high - low).max() or 1e-9)), 3, 7))
     block, today = np.zeros((), BLOCK), date.today().timetuple()
     block["signature"], block["major"], block["minor"], block["format"] = b"LASF", 1, 4, FIRST_MODERN
     block["system"], block["software"], block["encoding"] = b"OTHER", b"Pointsmith", USES_WKT
