@@ -17,8 +17,8 @@ Points = NDArray[np.float64]
 
 WIDTH, MAX_HEIGHT, BORDER = 1400, 1000, 36
 OVERSAMPLING = 1.5
-AZIMUTH, ELEVATION = math.radians(28), math.radians(36)
-PAPER, INK = (250, 250, 248), (44, 48, 56)
+AZIMUTH, ELEVATION = math.radians(28), math.radians(40)
+PAPER, INK = (27, 31, 38), (232, 234, 238)  # on a dark page, gaps in the data read as shadows
 MAX_LEGEND = 30
 COLOURS: dict[int, Colour] = {
     0: (205, 205, 205),
@@ -75,21 +75,20 @@ def draw(
         page.save(temporary, format="PNG", compress_level=3)
 
 
-def _without_strays(xyz: Points) -> Points:
-    """A sample of the points, less any that lie far outside the box that holds nearly all of them."""
-    sample = xyz[:: len(xyz) // 100_000 + 1]
+def _without_strays(sample: Points) -> Points:
+    """Drop points that lie far outside the box that holds nearly all of them."""
     low, high = np.quantile(sample, [0.01, 0.99], axis=0, method="nearest")
     slack = 0.15 * (high - low).max()
     return sample[((sample >= low - slack) & (sample <= high + slack)).all(axis=1)]
 
 
-def _spacing(xyz: Points, count: int) -> float:
-    """The typical gap on the map between `count` points, of which these are a sample."""
+def _spacing(xyz: Points) -> float:
+    """The typical gap on the map between points, where they are on the sparse side."""
     side = max(int(math.sqrt(len(xyz) / 30)), 1)
     cell = np.ptp(xyz, axis=0).max() / side or 1.0
     i, j = ((xyz[:, :2] - xyz[:, :2].min(axis=0)) / cell).astype(int).T
     crowds = np.bincount(i * (side + 1) + j)
-    return cell / math.sqrt(np.quantile(crowds[crowds > 0], 0.3) * count / len(xyz))
+    return cell / math.sqrt(np.quantile(crowds[crowds > 0], 0.3))
 
 
 def _render(xyz: Points, classes: NDArray[np.intp], palette: NDArray[np.float32]) -> Image.Image:
@@ -97,8 +96,9 @@ def _render(xyz: Points, classes: NDArray[np.intp], palette: NDArray[np.float32]
     ahead = np.array([math.sin(AZIMUTH), math.cos(AZIMUTH), -math.tan(ELEVATION)]) * math.cos(ELEVATION)
     camera = np.stack([right, np.cross(ahead, right), ahead], axis=1)  # to right, down and depth
 
-    sample = _without_strays(xyz)
-    spacing, seen = _spacing(sample, len(xyz)), sample @ camera
+    stride = len(xyz) // 100_000 + 1
+    sample = _without_strays(xyz[::stride])
+    spacing, seen = _spacing(sample) / math.sqrt(stride), sample @ camera
     corner, extent = seen.min(axis=0) - 2 * spacing, np.ptp(seen, axis=0) + 4 * spacing
     width = WIDTH - 2 * BORDER
     zoom = min(width / extent[0], MAX_HEIGHT / extent[1])
@@ -106,7 +106,7 @@ def _render(xyz: Points, classes: NDArray[np.intp], palette: NDArray[np.float32]
     corner[0] -= (width / zoom - extent[0]) / 2
 
     zoom *= OVERSAMPLING
-    radius = min(max(0.85 * spacing * zoom, 1), 16)
+    radius = min(max(0.95 * spacing * zoom, 1), 16)
     shape = (round(height * OVERSAMPLING), round(width * OVERSAMPLING))
     depth, nearest = _splat((xyz @ camera - corner) * zoom, classes, radius, shape)
     drawn = np.isfinite(depth)

@@ -28,6 +28,8 @@ def simulate_survey(
 
     Classes are 2 ground, 3 to 5 vegetation (split at 0.5 and 1.5 m), 6 building and 1 anything else.
     """
+    if seed < 0:
+        raise PointsmithError(f"the seed must be 0 or more, not {seed}.")
     dice = Dice(seed)
     # Both are always drawn, so that another density gives the same land.
     any_landscape, any_density = dice.pick(list(LANDSCAPES)), dice.log(1.5, 40)

@@ -11,8 +11,7 @@ OTHER, GROUND, VEGETATION, BUILDING = 1, 2, 5, 6  # ASPRS codes
 # Each shape fills the cube [-1, 1]³ before it is placed. A barrel is a cylinder that lies along x.
 BOX, CONE, ELLIPSOID, BARREL = range(4)
 
-_COLUMNS = "shape x y z length width height cos sin rise taper_x taper_y label reflectance cover free_path"
-BODY = np.dtype([(name, np.float32) for name in _COLUMNS.split()])
+_GEOMETRY = ("shape", "x", "y", "z", "length", "width", "height", "cos", "sin", "rise", "taper_x", "taper_y")
 
 
 class Material(NamedTuple):
@@ -20,6 +19,10 @@ class Material(NamedTuple):
     reflectance: Values = 0.5
     cover: Values = 1.0  # the mean share of the beam that one hit stops
     free_path: Values = 0.0  # metres between hits inside foliage; 0 for a surface
+    relief: Values = 0.0  # how far a pulse may go into a hard surface: tiles, window recesses, cracks
+
+
+BODY = np.dtype([(name, np.float32) for name in _GEOMETRY + Material._fields])
 
 
 class Footprint(NamedTuple):
@@ -83,5 +86,5 @@ class Bodies:
 
     def packed(self) -> NDArray[Any]:
         """One `BODY` record for each."""
-        single = np.array(self._single, np.float32).reshape(-1, len(BODY))
+        single = np.array(self._single, np.float32).reshape(-1, len(_GEOMETRY + Material._fields))
         return np.ascontiguousarray(np.concatenate([single, *self._arrays])).view(BODY).ravel()

@@ -10,6 +10,8 @@ from pointsmith.scenes.survey.dice import Span
 from pointsmith.scenes.survey.roads import Road
 from pointsmith.scenes.survey.site import BUILT, Site
 
+_PROBES = np.mgrid[-1:2, -1:2].reshape(2, -1).astype(float)  # corners, middles of sides, centre
+
 
 class Block(NamedTuple):
     """One wing of a building, up to its eaves."""
@@ -24,7 +26,7 @@ Roof = Callable[[Site, Block], None]
 
 
 def gable(site: Site, block: Block, hipped: float = 0.0, crest: float = 0.0) -> None:
-    """Two slopes, with the ends sloped too if `hipped`, and cut off flat over a share `crest` of the width."""
+    """Two slopes, or four if `hipped`, cut off flat over a share `crest` of the width."""
     dice, (footprint, material, eaves, pitch) = site.dice, block
     run = footprint.width * (1 - crest)
     ridge = eaves + min(run * pitch, 7)
@@ -131,7 +133,14 @@ BARNS = Style(
     (14, 50), (8, 24), (3, 8), (0.15, 0.6), (gable, gable, shed, barrel, bays, flat), 1, (4, 25), (4, 16)
 )
 HALLS = Style(
-    (50, 125), (30, 90), (5, 15), (0.03, 0.25), (flat, flat, gable, bays, barrel), 2, (8, 25), (5, 20)
+    (50, 125),
+    (30, 90),
+    (5, 15),
+    (0.03, 0.25),
+    (flat, flat, flat, gable, gable, bays, barrel),
+    2,
+    (8, 25),
+    (5, 20),
 )
 HUTS = Style(
     (3.5, 10), (3, 7), (2, 4), (0.12, 0.7), (gable, gable, shed, shed, hip, flat), 1, (0.1, 2), (0.3, 2)
@@ -171,11 +180,14 @@ def infill(site: Site, style: Style, per_m2: float, share: float = 1.0) -> list[
 
 
 def build(site: Site, plot: Footprint, style: Style) -> bool:
-    """Raise a building if its plot is free."""
+    """Raise a building if its plot is free and no cliff."""
     dice = site.dice
     if not (-plot.length < min(plot.x, plot.y) and max(plot.x, plot.y) < site.extent + plot.length):
         return False
-    if not site.claim(plot.grown(-0.4), BUILT):
+    lowest, highest = _ground_under(site, plot)
+    if highest - lowest > min(2.4 * max(plot.length, plot.width), 14) or not site.claim(
+        plot.grown(-0.4), BUILT
+    ):
         return False
     if plot.width > plot.length and dice.chance(0.7):
         plot = plot.turned()
@@ -186,7 +198,8 @@ def build(site: Site, plot: Footprint, style: Style) -> bool:
         site.grade(window, apron, floor, dice.log(0.7, 6))
 
     # Dark slate and wet metal return so little light that they leave holes.
-    material = Material(BUILDING, dice.log(0.02, 0.1) if dice.chance(0.05) else dice(0.2, 0.7))
+    reflectance = dice.log(0.02, 0.1) if dice.chance(0.05) else dice(0.2, 0.7)
+    material = Material(BUILDING, reflectance, relief=dice.log(0.005, 0.15))
     height, pitch, roof = dice.log(*style.height), dice(*style.pitch), dice.pick(style.roofs)
     _raise_block(site, Block(plot, material, floor + height, pitch), roof)
     for _ in range(dice.integer(0, style.wings)):
@@ -203,6 +216,9 @@ def build(site: Site, plot: Footprint, style: Style) -> bool:
         else:
             annexe = Block(wing, material, floor + max(height * dice(0.2, 0.9), 2.2), pitch / 2)
             _raise_block(site, annexe, dice.pick((flat, shed, roof)))
+    if height > 2.8 and dice.chance(0.25):  # a veranda or conservatory, which some light gets through
+        awning = plot.part(0, dice.pick((-1, 1)) * plot.width, plot.length * dice(0.2, 0.8), dice(1.5, 3.5))
+        site.bodies.add(BOX, material._replace(cover=dice.pick((0.5, 1))), awning, floor + 2.5, floor + 2.6)
     if height > 8 and dice.chance(0.5):
         balcony = plot.part(0, dice.pick((-1, 1)) * plot.width, plot.length * dice(0.3, 1), dice(0.8, 2))
         for level in np.arange(floor + 3, floor + height - 2, 3):
@@ -210,11 +226,19 @@ def build(site: Site, plot: Footprint, style: Style) -> bool:
     return True
 
 
+def _ground_under(site: Site, footprint: Footprint) -> Span:
+    heights = site.height(
+        *footprint.point(_PROBES[0] * footprint.length, _PROBES[1] * footprint.width)
+    ).tolist()
+    return min(heights), max(heights)
+
+
 def _raise_block(site: Site, block: Block, roof: Roof) -> None:
     dice, walls = site.dice, block.footprint
-    corners = [site.height(*walls.point(i * walls.length, j * walls.width)) for i in (-1, 1) for j in (-1, 1)]
-    eaves = max(block.eaves, max(corners) + 0.4)  # on a steep slope the uphill eaves all but touch the ground
+    lowest, highest = _ground_under(site, walls)
+    eaves = max(block.eaves, highest + 0.5)  # on a steep slope the uphill eaves all but touch the ground
     if walls.width > 4 or dice.chance(0.9):  # the rest are carports and shelters
-        site.bodies.add(BOX, Material(BUILDING, dice(0.04, 0.3)), walls, min(corners) - 2, eaves)
+        facade = Material(BUILDING, dice.log(0.02, 0.3), relief=dice.log(0.1, 1.5))
+        site.bodies.add(BOX, facade, walls, lowest - 2, eaves - 0.1)
     overhang = 0 if roof is flat else dice(0.1, 0.8)
     roof(site, block._replace(footprint=walls.grown(overhang), eaves=eaves))

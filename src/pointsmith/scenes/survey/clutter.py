@@ -30,7 +30,7 @@ def cars(site: Site, bays: Footprint) -> None:
     van = dice.chance(0.15, count)
     body = bays.part(0, 0, dice(1.9, 2.4, count) + 0.5 * van, dice(0.83, 0.95, count))
     cabin = body.part(-0.35, 0, body.length * np.where(van, 0.85, dice(0.6, 0.8, count)), body.width)
-    paint, waist = Material(OTHER, dice.log(0.04, 0.7, count)), dice(0.8, 1.05, count)
+    paint, waist = Material(OTHER, dice.log(0.04, 0.7, count), relief=0.12), dice(0.8, 1.05, count)
     stand(site, BOX, paint, body, 0.25, waist, taper=(0.94, 0.94))
     stand(site, BOX, paint, cabin, waist, waist + dice(0.45, 0.7, count) + 0.8 * van, taper=(0.65, 0.8))
 
@@ -121,7 +121,8 @@ def odds_and_ends(site: Site, plots: list[Footprint], per_plot: float) -> None:
     """Cars on drives, then bins, tables, parasols, piles and people."""
     if not plots:
         return
-    dice, table = site.dice, np.array(plots)
+    dice = site.dice
+    table: Values = np.array(plots)
     for shape in (None, BOX, CONE, ELLIPSOID):
         count = int(len(plots) * per_plot * dice(0.2, 1))
         plot = Footprint(*table[dice.rng.integers(len(plots), size=count)].T)
@@ -135,4 +136,11 @@ def odds_and_ends(site: Site, plots: list[Footprint], per_plot: float) -> None:
         if shape is None:
             cars(site, spot.turned())
         else:
-            stand(site, shape, Material(OTHER), spot, -0.2, dice.log(0.4, 2.2, count))
+            stand(
+                site,
+                shape,
+                Material(OTHER, relief=dice(0, 0.6, count)),
+                spot,
+                -0.2,
+                dice.log(0.4, 2.2, count),
+            )

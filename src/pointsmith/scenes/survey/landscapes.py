@@ -56,6 +56,9 @@ def _gardens(site: Site, roads: list[Road], plots: list[Footprint], green: float
     plants.hedges(site, enclosed[split:])
     for species in (dice.pick(_TREES), dice.pick((*_TREES, plants.PALM)), plants.SAPLING, plants.SHRUB):
         woods(site, species, green * dice(0.2, 1), dice(0.4, 1))
+    for road in roads:
+        if dice.chance(0.15):
+            plants.avenue(site, road, dice.pick((plants.BROADLEAF, plants.LEAFLESS, plants.PALM)))
     plants.grass(site, dice.log(0.03, 0.4))
 
 
@@ -174,7 +177,7 @@ def forest(site: Site) -> None:
     _any_land(site, 0.4)
     _homestead(site, 0.4)
     share = min(dice(0.5, 1.4), 1)
-    woods(site, dice.pick(_TREES), dice(0.7, 2.2), share)
+    woods(site, dice.pick(_TREES), dice(0.9, 3.2), share)
     woods(site, dice.pick(_TREES), dice.log(0.05, 0.8), share)
     _undergrowth(site, dice.log(0.05, 1))
     _maybe(site, {clutter.power_line: 0.08})
@@ -186,17 +189,17 @@ def rainforest(site: Site) -> None:
     _any_land(site, 0.5)
     _homestead(site, 0.25, buildings.HUTS)
     woods(site, plants.EMERGENT, dice(0, 0.35))
-    woods(site, plants.RAINFOREST, dice(1.8, 2.8))
-    woods(site, plants.RAINFOREST._replace(height=(8, 14)), dice(0.6, 1.2))
+    woods(site, plants.RAINFOREST, dice(2, 3.2))
+    woods(site, plants.UNDERSTOREY, dice(1.5, 3))
     woods(site, plants.PALM, dice.log(0.01, 0.2))
-    _undergrowth(site, dice(0.4, 1))
+    _undergrowth(site, dice(0.2, 0.6))
 
 
 def mountain(site: Site) -> None:
     dice = site.dice
     _highland(site)
     _homestead(site, 0.4)
-    woods(site, dice.pick((plants.CONIFER, *_TREES)), dice.log(0.1, 2), dice(0.15, 0.9))
+    woods(site, dice.pick((plants.CONIFER, *_TREES)), dice.log(0.15, 3), dice(0.2, 1))
     _undergrowth(site, dice.log(0.03, 0.8))
     _maybe(site, {clutter.power_line: 0.08})
 
@@ -223,8 +226,6 @@ def barren(site: Site) -> None:
     woods(site, plants.SHRUB, dice.log(0.005, 0.15), dice(0.2, 1))
 
 
-LANDSCAPES: dict[str, Callable[[Site], None]] = {
-    recipe.__name__: recipe
-    for recipe in (village, suburb, town, city, industry, huts, hillside)
-    + (farmland, forest, rainforest, mountain, scrub, barren)
-}
+_SETTLED = (village, suburb, town, city, industry, huts, hillside)
+_OPEN = (farmland, forest, rainforest, mountain, scrub, barren)
+LANDSCAPES: dict[str, Callable[[Site], None]] = {recipe.__name__: recipe for recipe in _SETTLED + _OPEN}

@@ -8,9 +8,10 @@ import numpy as np
 from pointsmith.scenes.survey.bodies import BOX, CONE, ELLIPSOID, VEGETATION, Footprint, Material
 from pointsmith.scenes.survey.clutter import boundary, stand
 from pointsmith.scenes.survey.dice import Span, Values
+from pointsmith.scenes.survey.roads import Road
 from pointsmith.scenes.survey.site import FIELD, FREE, Site
 
-WOOD = Material(VEGETATION, 0.35, cover=0.4)
+WOOD = Material(VEGETATION, 0.35, cover=0.35)
 
 
 class Trees(NamedTuple):
@@ -22,6 +23,7 @@ class Trees(NamedTuple):
     height: Values
     radius: Values
     free_path: Values
+    cover: Values
 
     def each(self, parts: Values) -> tuple["Trees", int]:
         """Every tree repeated once for each of its parts, and how many parts that makes."""
@@ -32,11 +34,11 @@ class Trees(NamedTuple):
         """A footprint that points away from the trunk, between two distances from it."""
         return Footprint(self.x, self.y, 0, 0, yaw).part((start + end) / 2, 0, (end - start) / 2, width)
 
-    def leaves(self, cover: float = 0.42) -> Material:
-        return Material(VEGETATION, 0.45, cover, self.free_path)
+    def leaves(self, packing: float = 1.0) -> Material:
+        return Material(VEGETATION, 0.45, self.cover, self.free_path / packing)
 
 
-def broadleaf(site: Site, trees: Trees, cover: float = 0.42) -> None:
+def broadleaf(site: Site, trees: Trees) -> None:
     dice = site.dice
     lumpiness, depth = dice(0.25, 0.45), dice(0.4, 0.85)
     tree, count = trees.each(np.minimum(2 + trees.radius * 1.5 / lumpiness, 3.2 / lumpiness**2))
@@ -49,7 +51,7 @@ def broadleaf(site: Site, trees: Trees, cover: float = 0.42) -> None:
     z = tree.z + tree.height - thickness - half_depth * (1 - up * out)
     clump = tree.limb(yaw, reach - size, reach + size, size * dice(0.6, 1.1, count))
     site.bodies.add(
-        ELLIPSOID, tree.leaves(cover), clump, z - thickness, z + thickness, rise=dice(-0.5, 0.3, count)
+        ELLIPSOID, tree.leaves(), clump, z - thickness, z + thickness, rise=dice(-0.5, 0.3, count)
     )
 
     stout = (tree.radius > 2) & dice.chance(0.35, count)
@@ -58,10 +60,6 @@ def broadleaf(site: Site, trees: Trees, cover: float = 0.42) -> None:
     branch = tree.limb(yaw[stout], 0, reach, 0.05 + tree.radius / 70)
     site.bodies.add(BOX, WOOD, branch, z - climb / 2 - 0.15, z - climb / 2 + 0.15, rise=climb / reach)
     _trunks(site, trees, 0.7)
-
-
-def leafless(site: Site, trees: Trees) -> None:
-    broadleaf(site, trees._replace(free_path=trees.free_path * site.dice(1.5, 4)), site.dice(0.12, 0.25))
 
 
 def conifer(site: Site, trees: Trees) -> None:
@@ -75,7 +73,7 @@ def conifer(site: Site, trees: Trees) -> None:
     bough, thickness = tree.limb(dice.angle(count), 0, reach + 0.2, 0.2 + reach * 0.3), 0.2 + reach * 0.15
     site.bodies.add(
         ELLIPSOID,
-        tree.leaves()._replace(free_path=tree.free_path / 2),
+        tree.leaves(2),
         bough,
         z - thickness,
         z + thickness,
@@ -88,12 +86,11 @@ def palm(site: Site, trees: Trees) -> None:
     dice = site.dice
     tree, count = trees.each(dice.integer(9, 16))
     yaw, lift, half = dice.angle(count), dice(-0.4, 1.1, count), tree.radius / 2
-    leaves = tree.leaves(0.55)._replace(free_path=0.15)
     # Each frond arches: it leaves the trunk at one slope and goes on at a lower one.
     for start, rise, base in ((0, lift, 0), (0.8 * half, lift - 0.9, 0.9 * lift * half)):
         z = tree.z + tree.height + base + rise * half / 2
         frond = tree.limb(yaw, start, start + half * 1.2, 0.15 + half / 5)
-        site.bodies.add(ELLIPSOID, leaves, frond, z - 0.2, z + 0.2, rise=rise)
+        site.bodies.add(ELLIPSOID, tree.leaves(), frond, z - 0.2, z + 0.2, rise=rise)
     _trunks(site, trees, 1)
 
 
@@ -108,15 +105,17 @@ class Species(NamedTuple):
     height: Span  # of a stand; its trees vary about that
     spread: Span  # crown radius of a tree 10 m tall
     free_path: Span
+    cover: Span = (0.25, 0.75)
 
 
-BROADLEAF = Species(broadleaf, (7, 28), (2.6, 4.6), (0.25, 1.3))
-LEAFLESS = BROADLEAF._replace(form=leafless)
-CONIFER = Species(conifer, (8, 45), (1.3, 2.4), (0.25, 1.1))
-PALM = Species(palm, (5, 20), (2.4, 4), (0.2, 0.3))
-RAINFOREST = Species(broadleaf, (16, 36), (2.6, 4), (0.25, 0.7))
+BROADLEAF = Species(broadleaf, (7, 28), (2.6, 4.8), (0.15, 1.2))
+LEAFLESS = BROADLEAF._replace(free_path=(0.5, 2.5), cover=(0.1, 0.25))
+CONIFER = Species(conifer, (8, 45), (1.3, 2.6), (0.15, 1))
+PALM = Species(palm, (5, 20), (2.4, 4), (0.1, 0.25))
+RAINFOREST = Species(broadleaf, (16, 36), (3, 4.4), (0.2, 0.6), (0.4, 0.8))
 EMERGENT = Species(broadleaf, (38, 52), (3.2, 4.6), (0.4, 1))
-SAPLING = Species(broadleaf, (3, 9), (3, 5.5), (0.2, 0.9))
+UNDERSTOREY = Species(broadleaf, (6, 13), (4.5, 6.5), (0.15, 0.45), (0.6, 0.9))
+SAPLING = Species(broadleaf, (3, 9), (3, 5.5), (0.12, 0.9))
 SHRUB = Species(broadleaf, (0.7, 3.2), (3.5, 6), (0.08, 0.6))
 
 
@@ -138,6 +137,16 @@ def plantation(site: Site, species: Species) -> None:
     _plant(site, species, at.x, at.y, height * dice(0.85, 1.1, len(at.x)), spread)
 
 
+def avenue(site: Site, road: Road, species: Species) -> None:
+    """Trees of one age along both sides of a road."""
+    dice = site.dice
+    height, spread = dice.log(*species.height), dice(*species.spread)
+    along = road.stations(_crown_radius(height, spread) * dice(0.7, 2))
+    x, y = road.beside(along, (road.course.width + 1) * (-1) ** np.arange(len(along)), 0, 0)[:2]
+    free = site.at(site.use, x, y) == FREE
+    _plant(site, species, x[free], y[free], height * dice(0.8, 1.1, free.sum()), spread)
+
+
 def _crown_radius(height: Values, spread: float) -> Values:
     return spread * (height / 10) ** 0.65
 
@@ -146,7 +155,8 @@ def _plant(site: Site, species: Species, x: Values, y: Values, height: Values, s
     dice, count = site.dice, len(x)
     radius = _crown_radius(height, spread) * dice(0.8, 1.2, count)
     free_path = dice.log(*species.free_path) * dice.log(0.6, 1.6, count)
-    species.form(site, Trees(x, y, site.height(x, y), height, radius, free_path))
+    cover = dice(*species.cover) * dice(0.8, 1.2, count)
+    species.form(site, Trees(x, y, site.height(x, y), height, radius, free_path, cover))
 
 
 def _field(site: Site) -> tuple[Footprint, Values]:
@@ -178,8 +188,8 @@ def hedges(site: Site, plots: list[Footprint]) -> None:
     """Trimmed so flat and dense that they pass for walls."""
     dice = site.dice
     for some in (plots[::3], plots[1::3], plots[2::3]):
-        pieces = boundary(site, some)._replace(width=dice(0.35, 1.1))
-        top = dice.log(0.9, 3.5) * dice(1 - dice(0, 0.25), 1, len(pieces.x))
+        pieces = boundary(site, some)._replace(width=dice.log(0.35, 1.6))
+        top = dice.log(0.9, 4.5) * dice(1 - dice(0, 0.25), 1, len(pieces.x))
         stand(
             site, BOX, Material(VEGETATION, 0.45, 0.55, dice.log(0.05, 0.35)), pieces, 0, top, taper=(1, 0.8)
         )

@@ -1,8 +1,8 @@
 """Trace parallel laser pulses through terrain and bodies.
 
 Seen from a kilometre up, the pulses of one sweep over a tile are as good as parallel. The pulse (u, v) passes
-through (u + lean_x z, v + lean_y z, z), so heights serve as ranges and a flat grid over (u, v) finds the bodies
-that it may meet.
+through (u + lean_x z, v + lean_y z, z), so heights serve as ranges, and a flat grid over (u, v) finds the
+bodies that it may meet.
 """
 
 import math
@@ -22,10 +22,10 @@ ECHO = np.dtype(
     align=True,
 )
 FAR = 1e9
-MAX_HITS = 24  # the highest ones; no light is left below them
+MAX_HITS = 24  # the highest ones; next to no light is left below them
 PULSE_LENGTH = 0.35  # hits closer together than this blend into one echo
 
-kernel = njit(cache=True, nogil=True, error_model="numpy")
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath=True)
 
 
 class Beam(NamedTuple):
@@ -44,7 +44,7 @@ class Surface(NamedTuple):
     herbs: Floats  # height of grass and crops
     reflectance: Floats
     cell: float
-    herb_cover: float
+    herb_cover: float  # the share of pulses that they catch
 
 
 @kernel
@@ -127,15 +127,9 @@ def chord(body: Any, beam: Beam, u: float, v: float) -> tuple[float, float]:
     return body.z + low, body.z + high
 
 
-def shadows(bodies: Records, beam: Beam) -> Floats:
-    """For each body, the box (least u, most u, least v, most v) of the pulses that can touch it."""
-    boxes = np.empty((len(bodies), 4), np.float32)
-    _fill_shadows(bodies, beam, boxes)
-    return boxes
-
-
 @kernel
-def _fill_shadows(bodies: Records, beam: Beam, boxes: Floats) -> None:
+def _cast_shadows(bodies: Records, beam: Beam, boxes: Floats) -> None:
+    """For each body, the box (least u, most u, least v, most v) of the pulses that can touch it."""
     for index in range(len(bodies)):
         body = bodies[index]
         for side, lean, centre, along, across in (
@@ -213,11 +207,13 @@ def _trace(
     surface: Surface,
     ceiling: float,
     beam: Beam,
+    nearby: NDArray[np.int32],
     hits: NDArray[np.float64],
     echoes: Records,
 ) -> int:
     terrain, herbs, reflectance, cell, herb_cover = surface
-    total = np.int64(0)
+    zero: Any = np.int64(0)  # not a literal, for which Numba would compile each callee again
+    total = zero
     for pulse in range(len(pulses)):
         u, v = np.float64(pulses[pulse, 0]), np.float64(pulses[pulse, 1])
         ground = meet_terrain(terrain, cell, beam, u, v, ceiling)
@@ -225,37 +221,45 @@ def _trace(
         # The beam's axis and one ray on its rim each stop somewhere; they differ at the edge of a roof.
         rim_u, rim_v = u + beam.radius * (2 * rng.random() - 1), v + beam.radius * (2 * rng.random() - 1)
         axis = rim = (ground, float(GROUND), interpolate(reflectance, cell, x, y))
-        count = np.int64(0)
-        for member in range(starts[cells[pulse]], starts[cells[pulse] + 1]):
-            index = members[member]
-            if not (
+        found = count = zero
+        for index in members[starts[cells[pulse]] : starts[cells[pulse] + 1]]:
+            nearby[found] = index  # without a branch, which would be mispredicted half of the time
+            found += (
                 (boxes[index, 0] < u) & (u < boxes[index, 1]) & (boxes[index, 2] < v) & (v < boxes[index, 3])
-            ):
-                continue
+            )
+        light, deepest, darkness = 1.0, FAR, ground
+        for index in nearby[:found]:
             body = bodies[index]
+            if light < 0.015:  # nothing below the leaves met so far can give an echo
+                darkness = deepest
+            if body.z + body.height + abs(body.rise) * body.length < darkness:
+                continue
             label, shine = np.float64(body.label), np.float64(body.reflectance)
             low, z = chord(body, beam, u, v)
             if body.free_path > 0:
                 for _ in range(4 if low < z else 0):
-                    z += body.free_path * math.log(1 - rng.random())
-                    if z < max(low, ground):
+                    z -= body.free_path * rng.standard_exponential()
+                    if z < max(low, darkness):
                         break
                     if _is_leafy(u + beam.lean_x * z, v + beam.lean_y * z, z):
-                        count = _record(hits, count, z, 2 * body.cover * rng.random(), label, shine)
+                        share = 2 * body.cover * rng.random()
+                        count = _record(hits, count, z, share, label, shine)
+                        light, deepest = light * max(1 - share, 0.0), min(deepest, z)
             elif body.cover < 1:
                 if low < z:
                     count = _record(hits, count, z, 2 * body.cover * rng.random(), label, shine)
             else:
-                if low < z and z > axis[0]:
-                    axis = (z, label, shine)
+                recess = body.relief * rng.random() ** 2
+                if low < z and z - recess > axis[0]:
+                    axis = (z - recess, label, shine)
                 low, z = chord(body, beam, rim_u, rim_v)
-                if low < z and z > rim[0]:
-                    rim = (z, label, shine)
+                if low < z and z - recess > rim[0]:
+                    rim = (z - recess, label, shine)
 
         herb = interpolate(herbs, cell, x, y)
-        if herb > 0.02:
-            z = ground + herb * (1.1 - 0.9 * rng.random() ** 2)
-            count = _record(hits, count, z, 2 * herb_cover * rng.random(), float(VEGETATION), 0.5)
+        if herb > 0.02 and rng.random() < herb_cover:
+            z = ground + 1.1 * herb * math.sqrt(rng.random())
+            count = _record(hits, count, z, 1.3 * rng.random(), float(VEGETATION), 0.5)
         if abs(axis[0] - rim[0]) > 1:
             upper, axis = (axis, rim) if axis[0] > rim[0] else (rim, axis)
             count = _record(hits, count, upper[0], 0.1 + 0.8 * rng.random(), upper[1], upper[2])
@@ -273,9 +277,12 @@ def _trace(
 
 def trace(rng: np.random.Generator, pulses: Floats, beam: Beam, surface: Surface, bodies: Records) -> Records:
     """The `ECHO` records of (N, 2) pulses, in pulse order and highest first."""
+    if not len(pulses):
+        return np.empty(0, ECHO)
     corner, extent = float(pulses.min()), float(np.ptp(pulses)) + 1
     side = int(min(extent / 1.5, math.sqrt(len(pulses) / 8))) + 1
-    boxes = shadows(bodies, beam)
+    boxes = np.empty((len(bodies), 4), np.float32)
+    _cast_shadows(bodies, beam, boxes)
     spans = ((boxes - corner) * (side / extent)).clip(0, side - 1).astype(np.int32)
     places = ((pulses - corner) * (side / extent)).astype(np.int32)
 
@@ -287,7 +294,9 @@ def trace(rng: np.random.Generator, pulses: Floats, beam: Beam, surface: Surface
     _deal(spans, starts[:-1].reshape(side, side).copy(), members)
 
     cells, ceiling = places[:, 0] * side + places[:, 1], float(surface.z.max()) + 0.01
-    hits, echoes = np.empty((MAX_HITS + 1, 4)), np.empty(len(pulses) * beam.max_returns, ECHO)
-    return echoes[
-        : _trace(rng, pulses, cells, starts, members, bodies, boxes, surface, ceiling, beam, hits, echoes)
-    ]
+    scratch = np.empty(counts.max() + 1, np.int32), np.empty((MAX_HITS + 1, 4))
+    echoes = np.empty(len(pulses) * beam.max_returns, ECHO)
+    total = _trace(
+        rng, pulses, cells, starts, members, bodies, boxes, surface, ceiling, beam, *scratch, echoes
+    )
+    return echoes[:total]

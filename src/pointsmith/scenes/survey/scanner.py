@@ -13,8 +13,7 @@ from pointsmith.scenes.survey.rays import Beam, Floats, Records, trace
 from pointsmith.scenes.survey.site import Site
 
 MARGIN = 6.0  # land around the tile, so that trees and roofs reach into it
-GROUND_BAND = 0.1  # ground filters take in whatever is this close to the terrain
-LOW_VEGETATION, MEDIUM_VEGETATION = 3, 4
+GROUND_BAND = 0.1  # ground filters take in whatever is this close to the terrain, square to its slope
 PULSE_RATE = 400e3
 
 
@@ -26,21 +25,19 @@ class Sweep(NamedTuple):
     pattern: str
     aspect: float  # the gap between scan lines over the gap between pulses on a line
     share: float  # of the survey's pulses
+    coverage: float  # of the tile; below 1 where the edge of the swath crosses it
     misalignment: tuple[float, float, float]
 
 
 def _plan_flight(site: Site) -> Iterator[Sweep]:
     dice = site.dice
     pattern, aspect = dice.pick(("zigzag", "parallel", "elliptical")), dice.log(0.5, 3.5)
-    receiver = (
-        dice(0.08, 0.25),
-        dice.log(0.5, 3),
-        dice.log(0.015, 0.09),
-        dice.pick((1, 2, 3, 4, 4, 4, 5, 5, 5, 6, 7, 7)),
-    )
+    radius, dead_zone, threshold = dice(0.1, 0.35), 0.5 * 6 ** dice(0, 1) ** 1.5, dice.log(0.012, 0.08)
+    max_returns = dice.integer(1, 3) if dice.chance(0.15) else dice.integer(4, 7)
     heading, error, cone = dice.angle(), dice.log(0.004, 0.04), dice(0.12, 0.36)
     shares = dice(0.5, 1, dice.pick((1, 1, 2, 2, 3)))
-    for share in shares / shares.sum():
+    for line, share in enumerate(shares / shares.sum()):
+        coverage = dice(0.4, 0.9) if line > 0 and dice.chance(0.3) else 1
         heading += dice.pick((np.pi, np.pi, np.pi / 2)) + dice(-0.05, 0.05)
         misalignment = (3 * dice(-error, error), 3 * dice(-error, error), dice(-error, error))
         looks = [(dice(-0.05, 0.05), math.tan(math.radians(30) * dice(-1, 1) * dice(0.5, 1)))]
@@ -49,8 +46,8 @@ def _plan_flight(site: Site) -> Iterator[Sweep]:
             looks = [(way * cone * math.cos(phase), cone * math.sin(phase)) for way in (1, -1)]
         for look in looks:
             lean_x, lean_y = Footprint(0, 0, 0, 0, heading).point(*look)
-            beam = Beam(float(lean_x), float(lean_y), *receiver)
-            yield Sweep(beam, heading, pattern, aspect, float(share) / len(looks), misalignment)
+            beam = Beam(float(lean_x), float(lean_y), radius, dead_zone, threshold, max_returns)
+            yield Sweep(beam, heading, pattern, aspect, float(share) / len(looks), coverage, misalignment)
 
 
 def _fire(site: Site, sweep: Sweep, density: float, tallest: float) -> Floats:
@@ -62,15 +59,14 @@ def _fire(site: Site, sweep: Sweep, density: float, tallest: float) -> Floats:
         np.array([p - lean * z, p - lean * (z + tallest)]) for p, lean in ((x, beam.lean_x), (y, beam.lean_y))
     )
     # A hillside that leans away from the scanner catches fewer pulses; keep the density that was asked for.
-    exposure = 1 - (beam.lean_x * (z[-1] - z[0]).mean() + beam.lean_y * (z[:, -1] - z[:, 0]).mean()) / (
-        np.ptp(x) + site.cell
-    )
-    step = math.sqrt(max(exposure, 0.4) / (density * sweep.aspect))
+    slope_x, slope_y = (gradient.mean() for gradient in np.gradient(z, np.ptp(x) / (len(x) - 1) + 1e-3))
+    exposure = max(1 - beam.lean_x * slope_x - beam.lean_y * slope_y, 0.4)
+    step = math.sqrt(exposure * sweep.coverage / (density * sweep.aspect))
 
     track = Footprint(0, 0, 0, 0, sweep.heading)
     along, across = track.local(u, v)
     lines = np.arange(along.min() - 3, along.max() + 3, step * sweep.aspect)[:, None]
-    shots = np.arange(across.min() - 1, across.max() + 1, step)[None, :]
+    shots = np.arange(across.min() - 1, np.quantile(across, sweep.coverage) + 1, step)[None, :]
     back = np.arange(len(lines))[:, None] % 2 == 1
     # The aircraft pitches, so lines bunch and spread; and no two lines start in step.
     lines = lines + dice(0, 0.5) * np.sin(lines / dice(1.2, 6))
@@ -85,12 +81,10 @@ def _fire(site: Site, sweep: Sweep, density: float, tallest: float) -> Floats:
     return np.stack([east[keep], north[keep]], axis=1, dtype=np.float32)
 
 
-def _classify(echoes: Records) -> NDArray[np.uint8]:
-    labels, height = echoes["label"].copy(), echoes["above_ground"]
-    plant = labels == VEGETATION
-    labels[plant & (height < 1.5)] = MEDIUM_VEGETATION
-    labels[plant & (height < 0.5)] = LOW_VEGETATION
-    labels[height < GROUND_BAND] = GROUND
+def _classify(echoes: Records, ground_band: Floats) -> NDArray[np.uint8]:
+    labels, height = echoes["label"].copy(), echoes["above_ground"].copy()
+    labels -= (labels == VEGETATION) * np.add(height < 1.5, height < 0.5, dtype=np.uint8)  # to medium, to low
+    labels[height < ground_band] = GROUND
     return labels
 
 
@@ -98,28 +92,26 @@ def scan(site: Site, density: float) -> Cloud:
     """Survey a site, less its margin, at `density` pulses a square metre."""
     dice, surface, bodies = site.dice, site.surface(), site.bodies.packed()
     tallest = (bodies["z"] + bodies["height"] - site.height(bodies["x"], bodies["y"])).max(initial=3)
-    range_noise, gain, takeoff = (
-        dice.log(0.01, 0.08 if dice.chance(0.3) else 0.03),
-        dice.log(300, 4e4),
-        dice(1e8, 4e8),
-    )
+    slope_x, slope_y = np.gradient(site.z, site.cell)
+    ground_band = GROUND_BAND * np.sqrt(1 + slope_x**2 + slope_y**2)
+    range_noise, aim_noise = dice.log(0.01, 0.08 if dice.chance(0.3) else 0.03), dice.log(0.01, 0.12)
+    gain, takeoff = dice.log(300, 4e4), dice(1e8, 4e8)
+
     sweeps: list[dict[str, Any]] = []
     for index, sweep in enumerate(_plan_flight(site)):
         pulses = _fire(site, sweep, density * sweep.share, tallest)
         echoes = trace(dice.rng, pulses, sweep.beam, surface, bodies)
         error = range_noise * dice.rng.standard_normal(len(echoes), np.float32)
-        x, y, z = (
-            echoes[axis] + lean * error + shift - margin
-            for axis, lean, shift, margin in zip(
-                "xyz", (*sweep.beam[:2], 1), sweep.misalignment, (MARGIN, MARGIN, 0), strict=True
-            )
-        )
-        keep = np.flatnonzero((np.minimum(x, y) >= 0) & (np.maximum(x, y) < site.extent - 2 * MARGIN))
+        xyz = np.stack([echoes["x"], echoes["y"], echoes["z"]], dtype=float)
+        xyz += np.outer((sweep.beam.lean_x, sweep.beam.lean_y, 1), error)
+        xyz += np.subtract(sweep.misalignment, (MARGIN, MARGIN, 0))[:, None]
+        xyz[:2] += dice(-aim_noise, aim_noise, 2 * len(echoes)).reshape(2, -1)
+        keep = np.flatnonzero(((xyz[:2] >= 0) & (xyz[:2] < site.extent - 2 * MARGIN)).all(axis=0))
         echoes = echoes.take(keep)
         sweeps.append(
             {
-                "xyz": np.stack([x[keep], y[keep], z[keep]], axis=1, dtype=float),
-                "classification": _classify(echoes),
+                "xyz": xyz.take(keep, axis=1).T,
+                "classification": _classify(echoes, site.at(ground_band, echoes["x"], echoes["y"])),
                 "return_number": echoes["number"],
                 "number_of_returns": echoes["count"],
                 "intensity": (echoes["strength"] * gain * dice(0.85, 1.15, len(keep))).astype(np.uint16),

@@ -23,7 +23,7 @@ class Site:
         self.x, self.y = axis[:, None], axis[None, :]
         self.z = np.zeros((self.side, self.side), np.float32)
         self.herbs = np.zeros_like(self.z)
-        self.herb_cover = dice(0.2, 0.8)
+        self.herb_cover = dice(0.3, 0.95)
         self.use = np.full(self.z.shape, FREE, np.uint8)
         self.contour = dice.angle()  # the heading along the hillside, which roads and rows follow
         self.bodies = Bodies()

@@ -69,7 +69,7 @@ def rocks(site: Site) -> None:
         size = 0.3 + dice.log(0.7, 3) * dice(0, 1, count) ** 4
         site.bodies.add(
             shape,
-            Material(GROUND),
+            Material(GROUND, relief=0.2),
             Footprint(x, y, size, size * dice(0.5, 1, count), dice.angle(count)),
             z - size,
             z + size * dice(0.3, 0.9, count),
