@@ -1,0 +1,63 @@
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pointsmith.cli.options import Json
+from pointsmith.cli.terminal import percent, print_table
+
+Row = tuple[str, object]
+
+
+def info(
+    file: Annotated[str, typer.Argument(help="A cloud, a model file or a built-in model.")],
+    as_json: Json = False,
+) -> None:
+    """Describe a cloud or a model."""
+    from pointsmith.io import describe
+    from pointsmith.io.formats import is_cloud
+
+    if is_cloud(Path(file)):
+        facts, rows = describe(file), _cloud_rows
+    else:
+        from pointsmith.inference.record import describe_model
+
+        facts, rows = describe_model(file), _model_rows
+    if as_json:
+        print(json.dumps(facts))
+    else:
+        print_table(rows(facts), "<<")
+
+
+def _cloud_rows(facts: dict[str, Any]) -> Iterator[Row]:
+    from pointsmith.io import ASPRS_NAMES
+
+    yield "format", facts["format"]
+    yield "points", f"{facts['points']:,}"
+    for corner in ("min", "max"):
+        if facts[corner]:
+            yield corner, ", ".join(f"{value:.12g}" for value in facts[corner])
+    yield "crs", facts["crs"] or "none"
+    yield "units", facts["units"] or "not declared; taken as metres"
+    yield "fields", ", ".join(facts["fields"])
+    for code, count in facts["classes"].items():
+        yield f"class {code}", f"{count:>13,}  {ASPRS_NAMES.get(int(code), '')}"
+
+
+def _model_rows(facts: dict[str, Any]) -> Iterator[Row]:
+    preprocessing = facts["preprocessing"]
+    features = [
+        f"{name} (optional)" if name in preprocessing["optional"] else name
+        for name in preprocessing["features"]
+    ]
+    yield from ((key, facts[key]) for key in ("description", "architecture") if facts[key])
+    yield "grid size", f"{preprocessing['grid_size']:g} m"
+    yield "features", ", ".join(["height", *features])
+    yield from ((f"class {code}", name) for code, name in facts["classes"].items())
+    if facts["stray_codes"]:
+        yield "strays", "class {} far below the scene, and {} far above".format(*facts["stray_codes"])
+    yield from (("mIoU", f"{percent(scores['miou'])} ({name})") for name, scores in facts["scores"].items())
+    if facts["credit"]:
+        yield "credit", facts["credit"]

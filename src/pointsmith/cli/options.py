@@ -1,0 +1,69 @@
+"""Options that several commands share: one spelling means one thing everywhere."""
+
+import re
+from typing import Annotated
+
+import typer
+
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
+Threads = Annotated[
+    int | None, typer.Option(min=1, max=1024, help="CPU threads. By default, one for each core.")
+]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace existing outputs. Inputs are never replaced.")
+]
+Resume = Annotated[bool, typer.Option("--resume", help="Carry on from where a stopped run left off.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Map = Annotated[
+    list[str] | None,
+    typer.Option("--map", metavar="3,4:5", help="Treat classes 3 and 4 as 5. May be repeated."),
+]
+Ignore = Annotated[
+    list[str] | None, typer.Option(metavar="1,7", help="Leave out points whose true class is one of these.")
+]
+MODEL_HELP = "A model file, or the name of a built-in model."
+
+
+def use_threads(threads: int | None) -> None:
+    if threads:
+        import torch
+
+        torch.set_num_threads(threads)
+
+
+def split(values: list[str] | None) -> list[str]:
+    return [item.strip() for value in values or () for item in value.split(",") if item.strip()]
+
+
+def _codes(texts: list[str], option: str) -> list[int]:
+    for item in split(texts):
+        if not re.fullmatch(r"[0-9]{1,9}", item):
+            raise typer.BadParameter(f"{item!r} is not a class code.", param_hint=option)
+    return [int(item) for item in split(texts)]
+
+
+def parse_ignore(values: list[str] | None) -> list[int]:
+    return _codes(values or [], "--ignore")
+
+
+def parse_map(values: list[str] | None) -> dict[int, int]:
+    mapping: dict[int, int] = {}
+    for value in values or ():
+        sides = [_codes([side], "--map") for side in value.split(":")]
+        if len(sides) != 2 or not sides[0] or len(sides[1]) != 1:
+            raise typer.BadParameter(
+                f"write {value!r} as OLD,OLD:NEW, with one --map for each NEW.", param_hint="--map"
+            )
+        for old in sides[0]:
+            if mapping.setdefault(old, sides[1][0]) != sides[1][0]:
+                raise typer.BadParameter(f"class {old} is mapped twice.", param_hint="--map")
+    return mapping
+
+
+def parse_names(values: list[str] | None) -> dict[int, str]:
+    names = {}
+    for item in split(values):
+        if not (found := re.fullmatch(r"([0-9]{1,9})\s*[:=]\s*(.+)", item)):
+            raise typer.BadParameter(f"write {item!r} as CODE:NAME.", param_hint="--names")
+        names[int(found[1])] = found[2]
+    return names

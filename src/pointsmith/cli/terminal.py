@@ -1,0 +1,107 @@
+"""Results go to standard output, and messages and progress to standard error. No text is read as markup."""
+
+import logging
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskID, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+
+def printable(text: object) -> str:
+    """Names come from files, and must not steer the terminal or break the line."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in str(text))
+
+
+def say(message: object) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def report_error(error: Exception) -> None:
+    say(f"error: {error}")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def show_library_messages() -> None:
+    log = logging.getLogger("pointsmith")
+    log.handlers = [_Handler()]
+    log.setLevel(logging.INFO)
+
+
+class Bar:
+    """A progress bar with the time left. In a log file, it is a line at every tenth of the way if `logged`."""
+
+    def __init__(self, progress: Progress, task: TaskID, logged: bool) -> None:
+        self._progress, self._task, self._tenths = progress, task, 0
+        self._logged = logged and progress.disable
+
+    def advance(self, amount: int) -> None:
+        self._progress.advance(self._task, amount)
+
+    def show(self, share: float, note: str) -> None:
+        self._progress.update(self._task, completed=share, note=note)
+        if self._logged and int(10 * share) > self._tenths:
+            self._tenths, left = int(10 * share), int(self._progress.tasks[0].time_remaining or 0)
+            say(f"{share:4.0%}  {left // 60}:{left % 60:02} left  {note}")
+
+
+@contextmanager
+def progress_bar(title: str, total: float, *, logged: bool = False) -> Iterator[Bar]:
+    console = Console(stderr=True)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TaskProgressColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left  {task.fields[note]}", markup=False),
+    )
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False
+    ) as progress:
+        yield Bar(progress, progress.add_task(printable(title), total=total, note=""), logged)
+
+
+def print_table(rows: Iterable[Sequence[object]], align: str) -> None:
+    """`align` has a < or > for each column."""
+    cells = [[printable(value) for value in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print(
+            "  ".join(
+                f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)
+            ).rstrip()
+        )
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{100 * share:.1f}"
+
+
+def print_scores(scores: Mapping[str, Any], *, confusion: bool = True) -> None:
+    classes = scores["classes"]
+    rows = [
+        [
+            code,
+            each["name"],
+            f"{each['points']:,}",
+            *(percent(each[key]) for key in ("iou", "precision", "recall")),
+        ]
+        for code, each in classes.items()
+    ]
+    print_table([["class", "name", "points", "IoU", "precision", "recall"], *rows], "><>>>>")
+    print(
+        f"\nmIoU {percent(scores['miou'])}, accuracy {percent(scores['accuracy'])}, on {scores['points']:,} points"
+    )
+    if confusion:
+        header = ["true \\ predicted", *(code if code >= 0 else "none" for code in scores["predicted"])]
+        rows = [
+            [code, *(f"{n:,}" for n in row)] for code, row in zip(classes, scores["confusion"], strict=True)
+        ]
+        print()
+        print_table([header, *rows], ">" * len(header))

@@ -1,0 +1,1 @@
+"""Trained models: their files, and labelling clouds of any size with them."""

@@ -1,0 +1,95 @@
+"""The model file: one safetensors file, whose metadata holds everything else as JSON. Reading that needs no PyTorch."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
+from safetensors import SafetensorError, safe_open
+
+from pointsmith.data.preprocessing import Preprocessing
+from pointsmith.errors import PointsmithError
+from pointsmith.io.output import AnyPath
+
+FORMAT_VERSION = 1
+MODEL_KEY = "pointsmith"
+BUILT_IN = {path.stem: path for path in sorted((Path(__file__).parents[1] / "weights").glob("*.safetensors"))}
+
+
+class ModelRecord(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: int = FORMAT_VERSION
+    architecture: str
+    arguments: dict[str, Any]
+    """All of the constructor's, so that its defaults are free to change."""
+    preprocessing: Preprocessing
+    codes: tuple[NonNegativeInt, ...] = Field(min_length=1)
+    """The user's class code for each of the network's outputs."""
+    names: tuple[str, ...]
+    stray_codes: tuple[NonNegativeInt, NonNegativeInt] | None = None
+    """For points far below and far above the scene. Without them, the network labels those points too."""
+    scores: dict[str, dict[str, Any]] = {}
+    """Named scores, each as `pointsmith evaluate --json` prints them."""
+    description: str = ""
+    credit: str = ""
+
+    @model_validator(mode="after")
+    def _one_code_and_name_for_each_output(self) -> Self:
+        if not len(self.codes) == len(self.names) == self.arguments.get("num_classes"):
+            raise ValueError("its codes, names and num_classes disagree")
+        if not all(isinstance(scores.get("miou"), float) for scores in self.scores.values()):
+            raise ValueError("one of its scores has no miou")
+        return self
+
+
+def locate(model: AnyPath) -> Path:
+    """The file of a built-in model's name, or of a path."""
+    if isinstance(model, str) and model in BUILT_IN:
+        return BUILT_IN[model]
+    if not os.path.isfile(model):  # noqa: PTH113 (never raises)
+        raise PointsmithError(
+            f"there is no model {model}: give a model file, or one of: {', '.join(BUILT_IN)}."
+        )
+    return Path(model)
+
+
+@contextmanager
+def opened(path: Path, key: str, kind: str, framework: str = "np") -> Iterator[tuple[dict[str, Any], Any]]:
+    """The JSON under `key` in one of our files, and its tensors. Damage found meanwhile becomes one line."""
+    try:
+        with safe_open(path, framework) as file:
+            if key not in (file.metadata() or {}):
+                raise PointsmithError(f"{path} is not a Pointsmith {kind}.")
+            header = json.loads(file.metadata()[key])
+            if header["format_version"] > FORMAT_VERSION:
+                raise PointsmithError(f"{path} comes from a newer Pointsmith. Upgrade to open it.")
+            yield header, file
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise PointsmithError(
+            f"{path} is damaged: {'.'.join(map(str, fault['loc']))}: {fault['msg']}."
+        ) from None
+    except (
+        SafetensorError,
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        ArithmeticError,
+        RuntimeError,
+    ) as error:
+        cause = str(error).partition("\n")[0]
+        raise PointsmithError(f"{path} is cut short, damaged or not a {kind} ({cause}).") from None
+
+
+def describe_model(model: AnyPath) -> dict[str, Any]:
+    """The record of a model, ready for JSON, without reading its weights."""
+    with opened(locate(model), MODEL_KEY, "model") as (header, _):
+        record = ModelRecord.model_validate(header)
+    return record.model_dump(mode="json") | {
+        "classes": dict(zip(map(str, record.codes), record.names, strict=True))
+    }

@@ -1,0 +1,97 @@
+"""What training finds out from the data: features, grid size and classes."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from pointsmith.data.cells import cell_keys
+from pointsmith.data.fields import STANDARD, Array, FileFeatures
+from pointsmith.data.labels import LabelRules
+from pointsmith.data.preprocessing import Preprocessing
+from pointsmith.data.scans import Points
+from pointsmith.errors import PointsmithError
+from pointsmith.io import UNLABELLED, is_label_field, read, read_chunks
+from pointsmith.training.scores import Pairs, count_pairs
+
+_ROUND_SIZES = [
+    step * 10.0**power for power in range(-4, 3) for step in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
+]
+_SAMPLE = 2_000_000  # points that the grid size is judged on
+
+
+def varying_features(paths: Sequence[Path]) -> tuple[str, ...]:
+    """The standard features that vary in every file. No other field qualifies, so an exported label cannot."""
+    names = tuple(STANDARD)
+    for path in paths:
+        file = FileFeatures(names)
+        for chunk in read_chunks(path, file.wants):
+            file.read(chunk)
+        names = tuple(name for name, feature in file.features.items() if feature.varies)
+    return names
+
+
+def named_features(names: Sequence[str]) -> tuple[str, ...]:
+    aliases = {"color": "colour", "rgb": "colour", "normal": "normals"}
+    chosen = [aliases.get(name.lower(), name.lower()) for name in names]
+    if leaks := [name for name in chosen if is_label_field(name)]:
+        raise PointsmithError(f"{leaks[0]} holds the labels, so it cannot be a feature.")
+    return tuple(dict.fromkeys(name for name in chosen if name != "none"))
+
+
+def field_scales(paths: Sequence[Path], names: Sequence[str]) -> dict[str, tuple[float, float]]:
+    """The mean and spread of each feature that is not a standard one."""
+    scales = {}
+    for name in (name for name in names if name not in STANDARD):
+        file = FileFeatures([name])
+        values = np.concatenate(
+            [file.read(chunk)[0] for path in paths for chunk in read_chunks(path, file.wants)]
+        )
+        scales[name] = (float(values.mean(dtype=np.float64)), float(values.std(dtype=np.float64)) or 1.0)
+    return scales
+
+
+def read_points(path: Path, features: FileFeatures, rules: LabelRules) -> Points:
+    """A file's points, with class codes as their labels."""
+    cloud = read(path)
+    values = np.column_stack([np.empty((len(cloud), 0)), *features.read(cloud)])
+    features.check(cloud.name, list(cloud.fields))
+    points = Points(cloud.xyz * cloud.metres_per_unit, features.encode(values), rules.truth(cloud))
+    points = points.select(np.isfinite(points.xyz).all(1))
+    return replace(points, xyz=points.xyz - np.median(points.xyz[:: 1 + len(points) // 1000], axis=0))
+
+
+def choose_grid(clouds: Sequence[Points], points_per_voxel: float) -> float:
+    """The smallest round size at which the middle file's voxels hold this many distinct points on average."""
+    sizes = []
+    for points in clouds[:: 1 + len(clouds) // 20]:
+        xyz, count = points.xyz, _SAMPLE // min(len(clouds), 20)
+        if len(xyz) > count:
+            xyz = xyz[np.argpartition(np.abs(xyz[:, :2]).max(1), count)[:count]]
+        distinct, low, high = _voxel_count(xyz, _ROUND_SIZES[0]), 0, len(_ROUND_SIZES) - 1
+        while low < high:
+            middle = (low + high) // 2
+            coarse_enough = _voxel_count(xyz, _ROUND_SIZES[middle]) <= max(1, distinct / points_per_voxel)
+            low, high = (low, middle) if coarse_enough else (middle + 1, high)
+        sizes.append(_ROUND_SIZES[low])
+    return round(sorted(sizes)[len(sizes) // 2], 8)
+
+
+def _voxel_count(xyz: Array, size: float) -> int:
+    return 1 + np.count_nonzero(np.diff(np.sort(cell_keys(xyz, size))))
+
+
+def voxel_majorities(clouds: Sequence[Points], preprocessing: Preprocessing) -> Pairs:
+    """The confusion that would remain if each voxel gave all its points their commonest label."""
+    pairs: Pairs = Counter()
+    for points in clouds:
+        labelled = points.select(points.labels != UNLABELLED)
+        voxel = np.unique(cell_keys(labelled.xyz, preprocessing.grid_size), return_inverse=True)[1]
+        most, winner = np.zeros(voxel.max() + 1, np.int64), np.zeros(voxel.max() + 1, np.int64)
+        for code in np.unique(labelled.labels):
+            votes = np.bincount(voxel[labelled.labels == code], minlength=len(most))
+            most, winner = np.maximum(most, votes), np.where(votes > most, code, winner)
+        pairs += count_pairs(labelled.labels, winner[voxel])
+    return pairs

@@ -1,0 +1,178 @@
+"""The training loop."""
+
+import itertools
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from lightning_fabric import Fabric
+from torch import Tensor, nn
+from torch.utils.data import DataLoader
+
+from pointsmith.errors import PointsmithError
+from pointsmith.training.checkpoint import Run
+from pointsmith.training.losses import cross_entropy, lovasz
+from pointsmith.training.samples import Sample, Samples
+from pointsmith.training.scores import Scores
+
+log = logging.getLogger(__name__)
+
+Progress = Callable[[float, float], object]
+"""Told the share of the run that is done, and the recent loss."""
+
+_VALIDATE_AT = (0.25, 0.5, 0.65, 0.8, 0.9)
+_VALIDATION_SHARE = 0.03  # of the run; a slower validation happens once on the way, and at the end
+_BAD_STEPS = 10
+
+
+class _Objective(nn.Module):
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, sample: Sample) -> Tensor:
+        logits = self.network(sample.batch).float()
+        return cross_entropy(logits, sample.allowed) + lovasz(logits, sample.allowed)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+class Trainer:
+    """Trains `run.network` for the rest of the run's duration, and leaves it with the weights to keep."""
+
+    def __init__(
+        self,
+        run: Run,
+        samples: Samples,
+        device: torch.device,
+        *,
+        validate: Callable[[], Scores] | None = None,
+        checkpoint: Path | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self.run, self.samples, self.validate, self.checkpoint, self.progress = (
+            run,
+            samples,
+            validate,
+            checkpoint,
+            progress,
+        )
+        logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
+        devices = [device.index or 0] if device.type == "cuda" else 1
+        precision = "bf16-mixed" if has_bfloat16(device) else "32-true"
+        self.fabric = Fabric(accelerator=device.type, devices=devices, precision=precision)  # type: ignore[arg-type]
+        self.objective = self.fabric.setup_module(_Objective(run.network))
+        self.parameters = list(run.network.parameters())
+        groups = [
+            {
+                "params": [p for p in self.parameters if p.ndim > 1],
+                "weight_decay": run.state.recipe.weight_decay,
+            },
+            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+        optimiser.load_state_dict(optimiser.state_dict() | {"state": run.optimiser_state})
+        self.optimiser = self.fabric.setup_optimizers(optimiser)
+        self.norms = [module for module in run.network.modules() if isinstance(module, nn.BatchNorm1d)]
+
+    def fit(self) -> None:
+        state, network = self.run.state, self.run.network
+        started = time.monotonic() - state.seconds
+        next_save, bad_steps, recent_loss = 0.0, 0, None
+        network.train()
+        for sample in self._loader():
+            if self._done() >= 1 and state.step:
+                break
+            loss = self._step(sample.to(self.fabric.device))
+            bad_steps = 0 if loss is not None else bad_steps + 1
+            if bad_steps == _BAD_STEPS:
+                raise PointsmithError(
+                    f"training diverged: the loss was not finite in {_BAD_STEPS} steps running."
+                )
+            if loss is not None:
+                recent_loss = loss if recent_loss is None else 0.95 * recent_loss + 0.05 * loss
+            state.step += 1
+            state.seconds = time.monotonic() - started
+            self._validate_if_due()
+            if self.checkpoint and (now := time.monotonic()) >= next_save:
+                self.run.optimiser_state = self.optimiser.state_dict()["state"]
+                self.run.save(self.checkpoint)
+                next_save = time.monotonic() + max(3, 100 * (time.monotonic() - now))
+            state.seconds = time.monotonic() - started
+            if self.progress and recent_loss is not None:
+                self.progress(self._done(), recent_loss)
+        self._keep_if_best()
+        if self.run.best_weights:
+            network.load_state_dict(self.run.best_weights)
+        network.zero_grad()
+        network.eval()
+
+    def _done(self) -> float:
+        state, duration = self.run.state, self.run.state.duration
+        if duration.seconds is None:
+            return min(1, state.step / (duration.steps or 1))
+        return min(1, state.seconds / max(duration.seconds - state.validation_seconds, duration.seconds / 2))
+
+    def _loader(self) -> DataLoader[Sample]:
+        # A CPU's cores are better spent on the network. A GPU needs many to keep it fed.
+        on_gpu = self.fabric.device.type == "cuda"
+        forks = on_gpu and sys.platform == "linux"
+        return DataLoader(
+            self.samples,
+            batch_size=None,
+            sampler=itertools.count(self.run.state.step),
+            num_workers=min(len(os.sched_getaffinity(0)) - 1, 15) if forks else 0,
+            multiprocessing_context="fork" if forks and len(os.sched_getaffinity(0)) > 1 else None,
+            pin_memory=on_gpu,
+        )
+
+    def _step(self, sample: Sample) -> float | None:
+        """Returns the loss, or None for a step that was not finite and so changed nothing."""
+        state = self.run.state
+        torch.manual_seed(hash((state.recipe.seed, state.step)))
+        for group in self.optimiser.param_groups:
+            group["lr"] = state.recipe.rate(self._done())
+        for norm in self.norms:  # a short run would end before slow averages caught up
+            norm.momentum = max(0.02, 4 / (state.step + 8))
+        statistics = [buffer for buffer in self.run.network.buffers() if buffer.is_floating_point()]
+        before = torch.cat(statistics)
+
+        self.optimiser.zero_grad()
+        loss = self.objective(sample)
+        self.fabric.backward(loss)
+        if not nn.utils.clip_grad_norm_(self.parameters, 2.0, foreach=True).isfinite():
+            for buffer, values in zip(statistics, before.split([len(b) for b in statistics]), strict=True):
+                buffer.copy_(values)
+            return None
+        value = loss.item()
+        self.optimiser.step()
+        return value
+
+    def _validate_if_due(self) -> None:
+        state, done = self.run.state, self._done()
+        due = sum(done >= mark for mark in _VALIDATE_AT)
+        if due > state.validations and done < 1:
+            state.validations = due
+            # A run counted in steps never looks at the clock, so that it repeats exactly.
+            if (
+                state.duration.seconds is None
+                or state.validation_seconds <= _VALIDATION_SHARE * state.duration.seconds
+            ):
+                self._keep_if_best()
+
+    def _keep_if_best(self) -> None:
+        if self.validate is None:
+            return
+        state, started = self.run.state, time.monotonic()
+        scores = self.validate()
+        state.validation_seconds = time.monotonic() - started
+        log.info("step %s: validation mIoU %.1f", f"{state.step:,}", 100 * scores.miou)
+        self.run.offer(scores)
