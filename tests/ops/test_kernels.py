@@ -164,7 +164,7 @@ def test_pooling_with_ties(sizes, seed, width, reduce):
     runs = ops.find_runs(grid[ops.curve_order(grid, ptr=ptr)] >> 2, ptr)
     assert len(runs.starts) - 1 == sum(len((cloud >> 2).unique(dim=0)) for cloud in grid.split(sizes))
     x = torch.randint(-2, 3, (len(grid), width)).float()
-    assert_matches_definition(lambda x: ops.unpool(ops.pool(x, runs, reduce), runs), x)
+    assert_matches_definition(lambda x: ops.unpool(ops.pool(x, runs, reduce), runs, x), x)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def demo(
 
     use_threads(threads)
     model = load("aerial", device)
-    cloud = simulate_survey(1, size=120, density=12, landscape="village")
+    cloud = simulate_survey(6, size=100, density=15, landscape="village")
     say(f"Classifying a simulated village of {len(cloud):,} points.")
     labels = model.predict(cloud).labels
     io.write(cloud, truth)

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from pointsmith import ops
 from pointsmith.layers.dense import LayerNorm, Linear, Residual
 from pointsmith.layers.plan import Level
-from pointsmith.ops.dispatch import require
+from pointsmith.ops.dispatch import empty_like, floats, needs_grad, on_cpu_kernel, require
+
+_PART, _LEAST_ROWS = 2**18, 4096  # what each thread takes at a time: so many floats, but this many rows
 
 
 class RelativeBias(nn.Module):
@@ -49,12 +51,25 @@ class PatchAttention(Residual):
         self.bias = bias
         self.proj = Linear(channels, channels)
 
-    def branch(self, x: Tensor, level: Level, curve: int, *, residual: Tensor | None) -> Tensor:  # type: ignore[override]
+    def branch(self, x: Tensor, level: Level, curve: int, *, residual: bool) -> Tensor:  # type: ignore[override]
         patches = level.patches[curve]
-        qkv = ops.linear(x, self.qkv.weight, self.qkv.bias, norm=self.norm.operands).unflatten(
-            1, (3, self.heads, -1)
+        rows = max(_PART // x.shape[1], _LEAST_ROWS) * torch.get_num_threads() if on_cpu_kernel(x) else len(x)
+        if len(x) <= rows or needs_grad(x, *self.parameters()):
+            return self._attend(x, level.grid, patches, residual)
+        # A few patches at a time, so that q, k and v stay in cache and never take fresh memory.
+        out = empty_like(x.float())
+        for members, borrowed, part in patches.parts(rows):
+            grid = level.grid if self.bias is None else level.grid[members]
+            result = self._attend(x.index_select(0, members), grid, part, residual)
+            out.numpy()[members[borrowed:].numpy()] = floats(result[borrowed:])  # NumPy copies whole rows
+        return out
+
+    def _attend(self, x: Tensor, grid: Tensor, patches: ops.Patches, residual: bool) -> Tensor:
+        qkv = ops.linear(x, self.qkv.weight, self.qkv.bias, norm=self.norm.operands)
+        bias = None if self.bias is None else self.bias(grid, patches).to(qkv.dtype)
+        mixed = ops.patch_attention(
+            qkv.unflatten(1, (3, self.heads, -1)), patches, scale=self.scale, bias=bias
         )
-        bias = None if self.bias is None else self.bias(level.grid, patches).to(qkv.dtype)
-        mixed = ops.patch_attention(qkv, patches, scale=self.scale, bias=bias).flatten(1)
-        del qkv  # the largest tensor of a forward pass
-        return ops.linear(mixed, self.proj.weight, self.proj.bias, residual=residual)
+        return ops.linear(
+            mixed.flatten(1), self.proj.weight, self.proj.bias, residual=x if residual else None
+        )

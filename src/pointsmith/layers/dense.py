@@ -60,14 +60,15 @@ class Residual(nn.Module):
         super().__init__()
         self.drop_path = drop_path
 
-    def branch(self, x: Tensor, *geometry: object, residual: Tensor | None) -> Tensor:
+    def branch(self, x: Tensor, *geometry: object, residual: bool) -> Tensor:
+        """The branch, with `x` added if `residual`: a kernel can do that on the way."""
         raise NotImplementedError
 
     def forward(self, x: Tensor, *geometry: object) -> Tensor:
         if not (self.training and self.drop_path):
-            return self.branch(x, *geometry, residual=x)
+            return self.branch(x, *geometry, residual=True)
         kept = F.dropout(x.new_ones(len(x), 1), self.drop_path)
-        return torch.addcmul(x, self.branch(x, *geometry, residual=None), kept)
+        return torch.addcmul(x, self.branch(x, *geometry, residual=False), kept)
 
 
 class Mlp(Residual):
@@ -79,6 +80,6 @@ class Mlp(Residual):
         self.fc1 = Linear(channels, int(channels * ratio))
         self.fc2 = Linear(int(channels * ratio), channels)
 
-    def branch(self, x: Tensor, *geometry: object, residual: Tensor | None) -> Tensor:
+    def branch(self, x: Tensor, *geometry: object, residual: bool) -> Tensor:
         layers = (self.fc1.weight, self.fc1.bias, self.fc2.weight, self.fc2.bias)
-        return ops.mlp(x, *layers, norm=self.norm.operands, residual=residual)
+        return ops.mlp(x, *layers, norm=self.norm.operands, residual=x if residual else None)

@@ -30,4 +30,4 @@ class Unpool(nn.Module):
     def forward(self, x: Tensor, skip: Tensor, cells: ops.Runs) -> tuple[Tensor, Tensor]:
         """The sum, and the fine rows' part of it."""
         skip = self.skip(skip)
-        return ops.unpool(self.coarse(x), cells).add_(skip), skip
+        return ops.unpool(self.coarse(x), cells, residual=skip), skip

@@ -189,7 +189,7 @@ class PointTransformerV3(Network):
         if self.training and self.shuffle_curves:
             levels = [_with_shuffled_curves(level) for level in levels]
 
-        points = batch.x.index_select(0, plan.order)
+        points = ops.permute(batch.x, plan.order, plan.inverse)
         if self.point_in is not None:
             points = self.point_in(points)
         x = ops.pool(points, voxels, "mean" if self.point_in is None else "max")
@@ -210,7 +210,7 @@ class PointTransformerV3(Network):
             if self.point_up is None
             else self.point_out(self.point_up(x, points, voxels)[0])
         )
-        return x.index_select(0, plan.inverse)
+        return ops.permute(x, plan.inverse, plan.order)
 
 
 def _ramp(highest: float, depths: Sequence[int]) -> list[list[float]]:

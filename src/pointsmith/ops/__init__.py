@@ -9,7 +9,7 @@ from pointsmith.ops.convolution import neighbour_table, submanifold_conv
 from pointsmith.ops.curves import CURVES, MAX_DEPTH, curve_codes, curve_order
 from pointsmith.ops.dense import Norm, linear, mlp
 from pointsmith.ops.dispatch import plain_definitions
-from pointsmith.ops.pooling import Runs, find_runs, pool, unpool, voxelise
+from pointsmith.ops.pooling import Runs, find_runs, permute, pool, unpool, voxelise
 
 __all__ = [
     "CURVES",
@@ -25,6 +25,7 @@ __all__ = [
     "mlp",
     "neighbour_table",
     "patch_attention",
+    "permute",
     "plain_definitions",
     "pool",
     "submanifold_conv",

@@ -1,6 +1,7 @@
 """Attention within patches: runs of equally many points along a curve."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -32,6 +33,16 @@ class Patches:
     def members(self) -> Tensor:
         """(P, longest) rows of each patch's keys. Short patches repeat their last."""
         return self.order[self.ranks().minimum(self.bounds[:, 2:] - 1)]
+
+    def parts(self, rows: int) -> Iterator[tuple[Tensor, int, "Patches"]]:
+        """Groups of patches with about so many rows, each as a problem of its own.
+
+        Yields a group's rows, how many of the first are only borrowed as keys, and its patches over those rows.
+        """
+        for bounds in self.bounds.split(max(1, rows // self.longest)):
+            first, asking, end = int(bounds[0, 0]), int(bounds[0, 1]), int(bounds[-1, 2])
+            own = replace(self, order=torch.arange(end - first, device=bounds.device), bounds=bounds - first)
+            yield self.order[first:end], asking - first, own
 
 
 def make_patches(order: Tensor, size: int, ptr: Tensor | None = None) -> Patches:

@@ -41,9 +41,8 @@ def neighbour_table(grid: Tensor, kernel_size: int = 3, ptr: Tensor | None = Non
         row_of_rank = F.pad(order, (0, 1), value=-1).int()
         return row_of_rank[neighbour_table(grid[order], kernel_size, ptr)[:, order.argsort()]]
     if on_cpu_kernel(grid):
-        return torch.from_numpy(
-            neighbours.neighbour_table(ints(grid, torch.int32), ints(clouds), kernel_size)
-        )
+        cells = torch.column_stack([grid.int(), clouds.int()])
+        return torch.from_numpy(neighbours.neighbour_table(cells.numpy(), kernel_size // 2))
 
     steps = torch.arange(kernel_size, device=grid.device) - kernel_size // 2
     cells = grid + torch.cartesian_prod(steps, steps, steps)[:, None]

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pointsmith.errors import PointsmithError
+from pointsmith.kernels.cpu.runtime import empty
 
 _plain = ContextVar("plain", default=False)
 
@@ -48,6 +49,12 @@ def floats(x: Tensor | None) -> NDArray[Any] | None:
 
 def rows(x: Tensor) -> NDArray[Any]:
     return floats(x.contiguous())
+
+
+def empty_like(x: Tensor) -> Tensor:
+    return (
+        torch.from_numpy(empty(*x.shape)) if x.is_cpu and x.dtype == torch.float32 else x.new_empty(x.shape)
+    )
 
 
 def ints(x: Tensor, dtype: torch.dtype = torch.int64) -> NDArray[Any]:

@@ -8,7 +8,17 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from pointsmith.kernels.cpu import segments as cpu
-from pointsmith.ops.dispatch import checked_ptr, cloud_of_rows, ints, on_cpu_kernel, require, rows
+from pointsmith.ops.dense import check_widths, finish
+from pointsmith.ops.dispatch import (
+    checked_ptr,
+    cloud_of_rows,
+    empty_like,
+    ints,
+    on_cpu_kernel,
+    require,
+    rows,
+    tuned,
+)
 
 
 @dataclass(frozen=True)
@@ -58,11 +68,19 @@ def pool(x: Tensor, runs: Runs, reduce: Literal["max", "mean"] = "max") -> Tenso
     return pooled if reduce == "max" else pooled / runs.starts.diff()[:, None]
 
 
-def unpool(x: Tensor, runs: Runs) -> Tensor:
-    """Copy each group's row to its members."""
+def unpool(x: Tensor, runs: Runs, residual: Tensor | None = None) -> Tensor:
+    """Copy each group's row to its members, and add `residual`."""
     groups = len(runs.starts) - 1
     require(x.ndim == 2 and len(x) == groups, f"x must be ({groups}, C), not {tuple(x.shape)}.")
-    return _Spread.apply(x, runs) if on_cpu_kernel(x) else x.index_select(0, runs.group)
+    check_widths(len(runs.group), x.shape[1], residual=residual)
+    if on_cpu_kernel(x):
+        return _Spread.apply(x, runs, residual)
+    return finish(x.index_select(0, runs.group), residual, gelu=False)
+
+
+def permute(x: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+    """`x[order]`. Knowing the inverse makes the gradient a gather too."""
+    return _Permute.apply(x, order, inverse) if tuned(x) else x[order]
 
 
 class _Reduce(torch.autograd.Function):
@@ -78,17 +96,30 @@ class _Reduce(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         if not ctx.largest:
-            return grad.index_select(0, ctx.runs.group), None, None
+            return unpool(grad, ctx.runs), None, None
         x, top = map(rows, ctx.saved_tensors)
         return torch.from_numpy(cpu.maximum_backward(x, ints(ctx.runs.starts), top, rows(grad))), None, None
 
 
 class _Spread(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, runs: Runs) -> Tensor:
+    def forward(ctx: Any, x: Tensor, runs: Runs, residual: Tensor | None) -> Tensor:
         ctx.runs = runs
-        return x.index_select(0, runs.group)
+        return torch.from_numpy(
+            cpu.spread(rows(x), ints(runs.starts), None if residual is None else rows(residual))
+        )
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
-        return _Reduce.apply(grad, ctx.runs, False), None
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        return _Reduce.apply(grad, ctx.runs, False), None, grad if ctx.needs_input_grad[2] else None
+
+
+class _Permute(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, order: Tensor, inverse: Tensor) -> Tensor:
+        ctx.save_for_backward(inverse)
+        return torch.index_select(x, 0, order, out=empty_like(x))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return grad.index_select(0, ctx.saved_tensors[0]), None, None

@@ -7,11 +7,12 @@ from typing import Any
 import safetensors.torch
 import torch
 from pydantic import BaseModel, ConfigDict
-from torch import Tensor, nn
+from torch import Tensor
 
 from pointsmith.errors import PointsmithError
 from pointsmith.inference.record import FORMAT_VERSION, ModelRecord, opened
 from pointsmith.io import atomic
+from pointsmith.networks import Network
 from pointsmith.networks.weights import load_strictly
 from pointsmith.training.recipe import Duration, Recipe
 from pointsmith.training.scores import Scores
@@ -43,7 +44,7 @@ class RunState(BaseModel):
 @dataclass
 class Run:
     state: RunState
-    network: nn.Module
+    network: Network
     best_weights: dict[str, Tensor] = field(default_factory=dict)
     optimiser_state: dict[int, dict[str, Tensor]] = field(default_factory=dict)
 

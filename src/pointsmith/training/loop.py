@@ -123,14 +123,16 @@ class Trainer:
 
     def _loader(self) -> DataLoader[Sample]:
         # A CPU's cores are better spent on the network. A GPU needs many to keep it fed.
-        on_gpu = self.fabric.device.type == "cuda"
-        forks = on_gpu and sys.platform == "linux"
+        on_gpu, first = self.fabric.device.type == "cuda", self.run.state.step
+        workers = min(len(os.sched_getaffinity(0)) - 1, 15) if on_gpu and sys.platform == "linux" else 0
+        if workers:
+            self.samples[first]  # compile the kernels once, not in every worker
         return DataLoader(
             self.samples,
             batch_size=None,
-            sampler=itertools.count(self.run.state.step),
-            num_workers=min(len(os.sched_getaffinity(0)) - 1, 15) if forks else 0,
-            multiprocessing_context="fork" if forks and len(os.sched_getaffinity(0)) > 1 else None,
+            sampler=itertools.count(first),
+            num_workers=workers,
+            multiprocessing_context="fork" if workers else None,  # workers share the data without copying it
             pin_memory=on_gpu,
         )
 

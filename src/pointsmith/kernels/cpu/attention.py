@@ -16,16 +16,19 @@ from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, helper, in_paral
 from pointsmith.kernels.cpu.tiles import (
     LANES,
     REGISTERS,
-    exp2,
     fma,
     load,
     maximum,
     product,
     store,
+    store_exp2,
     strided,
     total,
     zeros,
 )
+
+Head = tuple[int, ...]
+"""As long as a head is wide. A tuple's length is part of its type, so kernels are compiled for that width."""
 
 _ROWS = 4
 _VECTORS = 3 if REGISTERS == 16 else 4
@@ -42,9 +45,10 @@ _CEILING, _FLOOR, _FAINT = 85.0, -90.0, 2.0**-55
 
 @helper
 def _gather(
-    source: Floats, column: int, order: Ints, first: int, count: int, size: int, out: Floats
+    source: Floats, column: int, order: Ints, first: int, count: int, head: Head, out: Floats
 ) -> float:
     """Copy one head's rows side by side, and return the largest squared length."""
+    size = len(head)
     zero, longest = zeros(1, _NARROW), np.float32(0)
     for i in range(count):
         at, squares = order[first + i] * source.shape[1] + column, zero
@@ -57,8 +61,9 @@ def _gather(
 
 
 @helper
-def _to_lanes(rows: Floats, count: int, size: int, factor: float, lanes: Floats) -> None:
+def _to_lanes(rows: Floats, count: int, head: Head, factor: float, lanes: Floats) -> None:
     """Transpose, repeating the last row to fill the lanes."""
+    size = len(head)
     for i in range(_QUERIES):
         at = min(i, count - 1) * size
         for d in range(size):
@@ -67,8 +72,9 @@ def _to_lanes(rows: Floats, count: int, size: int, factor: float, lanes: Floats)
 
 @helper
 def _from_lanes(
-    lanes: Floats, size: int, factors: Floats, out: Floats, column: int, order: Ints, first: int, count: int
+    lanes: Floats, head: Head, factors: Floats, out: Floats, column: int, order: Ints, first: int, count: int
 ) -> None:
+    size = len(head)
     for i in range(count):
         row, factor = np.uintp(order[first + i]), factors[i]
         for d in range(size):
@@ -76,8 +82,9 @@ def _from_lanes(
 
 
 @helper
-def _mix(rows: Floats, first: int, count: int, size: int, weights: Floats, sums: Floats) -> None:
+def _mix(rows: Floats, first: int, count: int, head: Head, weights: Floats, sums: Floats) -> None:
     """sums[d, query] += sum over a block's keys of rows[key, d] * weights[key, query]."""
+    size = len(head)
     zero = zeros(_ROWS, _VECTORS)
     for d in range(0, size, _ROWS):
         places = strided(zero, d * _QUERIES, _QUERIES)
@@ -93,29 +100,37 @@ def _weigh_values(
     keys: Floats,
     values: Floats,
     count: int,
-    size: int,
+    head: Head,
     shift: Floats,
     tame: bool,
     weights: Floats,
     sums: Floats,
 ) -> None:
     """Leave the weighted values in `sums`, with the sums of the weights as its last row."""
-    zero, single = zeros(_ROWS, _VECTORS), zeros(1, _VECTORS)
+    zero, single, size = zeros(_ROWS, _VECTORS), zeros(1, _VECTORS), len(head)
+    last = size * _QUERIES
     sums[:] = 0
     for block in range(0, count, _KEYS):
         taken = min(_KEYS, count - block)
-        for j in range(0, taken, _ROWS):
-            scores = product(
-                zero, keys, strided(zero, (block + j) * size, size), 1, queries, 0, _QUERIES, size
+        whole = taken - taken % _ROWS
+        for j in range(0, whole, _ROWS):
+            four, places = strided(zero, (block + j) * size, size), strided(zero, j * _QUERIES, _QUERIES)
+            if tame:  # apart, so that each path is straight code that fits the registers
+                added = store_exp2(weights, places, product(zero, keys, four, 1, queries, 0, _QUERIES, head))
+            else:
+                scores = product(zero - load(shift, 0, zero), keys, four, 1, queries, 0, _QUERIES, head)
+                added = store_exp2(weights, places, maximum(scores, _FLOOR))
+            store(sums, last, added + load(sums, last, single))
+        for j in range(whole, taken):
+            score = product(
+                single - load(shift, 0, zero), keys, (block + j) * size, 1, queries, 0, _QUERIES, size
             )
-            if not tame:
-                scores = maximum(scores - load(shift, 0, zero), _FLOOR)
-            store(weights, strided(zero, j * _QUERIES, _QUERIES), exp2(scores))
-        denominator = load(sums, size * _QUERIES, single)
-        for j in range(taken):
-            denominator = denominator + load(weights, j * _QUERIES, single)
-        store(sums, size * _QUERIES, denominator)
-        _mix(values, block, taken, size, weights, sums)
+            store(
+                sums,
+                last,
+                store_exp2(weights, j * _QUERIES, maximum(score, _FLOOR)) + load(sums, last, single),
+            )
+        _mix(values, block, taken, head, weights, sums)
 
 
 @helper
@@ -136,30 +151,31 @@ def _forward(
     patches: Ints,
     longest: int,
     scale: float,
+    head: Head,
     out: Floats,
     logsums: Floats,
 ) -> None:
     heads, width = logsums.shape[0], out.shape[1]
-    size, factor = width // heads, np.float32(scale * math.log2(math.e))
+    size, factor = len(head), np.float32(scale * math.log2(math.e))
     keys, values = scratch((longest + _ROWS) * size), scratch(longest * size)
     rows, queries, sums = scratch(_QUERIES * size), scratch(size * _QUERIES), scratch((size + 1) * _QUERIES)
     weights, shift, inverses = scratch(_KEYS * _QUERIES), scratch(_QUERIES), scratch(_QUERIES)
     denominators = sums[size * _QUERIES :]
     keys[:] = 0
     for task in range(first, last):
-        patch, head = divmod(task, heads)
+        patch, number = divmod(task, heads)
         begin, asking, end = patches[patch, 0], patches[patch, 1], patches[patch, 2]
-        count, column = end - begin, head * size
-        key_length = _gather(qkv, width + column, order, begin, count, size, keys)
-        _gather(qkv, 2 * width + column, order, begin, count, size, values)
+        count, column = end - begin, number * size
+        key_length = _gather(qkv, width + column, order, begin, count, head, keys)
+        _gather(qkv, 2 * width + column, order, begin, count, head, values)
         for start in range(asking, end, _QUERIES):
             taken = min(_QUERIES, end - start)
-            bound = abs(factor) * np.sqrt(key_length * _gather(qkv, column, order, start, taken, size, rows))
-            _to_lanes(rows, taken, size, factor, queries)
+            bound = abs(factor) * np.sqrt(key_length * _gather(qkv, column, order, start, taken, head, rows))
+            _to_lanes(rows, taken, head, factor, queries)
             tame = bound <= _CEILING
             shift[:] = 0 if tame else bound - _CEILING
             for retry in range(2):
-                _weigh_values(queries, keys, values, count, size, shift, tame, weights, sums)
+                _weigh_values(queries, keys, values, count, head, shift, tame, weights, sums)
                 faint = False
                 for i in range(_QUERIES):
                     faint |= denominators[i] < _FAINT
@@ -168,17 +184,18 @@ def _forward(
                 _highest_scores(queries, keys, count, size, shift)
             for i in range(_QUERIES):
                 inverses[i] = np.float32(1) / denominators[i]
-            _from_lanes(sums, size, inverses, out, column, order, start, taken)
+            _from_lanes(sums, head, inverses, out, column, order, start, taken)
             if logsums.size:
                 for i in range(taken):
-                    logsums[head, start + i] = shift[i] + np.log2(denominators[i])
+                    logsums[number, start + i] = shift[i] + np.log2(denominators[i])
 
 
 @helper
 def _mix_queries(
-    weights: Floats, count: int, rows: Floats, taken: int, size: int, sums: Floats, first: int
+    weights: Floats, count: int, rows: Floats, taken: int, head: Head, sums: Floats, first: int
 ) -> None:
     """sums[key, d] += sum over queries of weights[key, query] * rows[query, d], for a block's keys."""
+    size = len(head)
     zero = zeros(_TALL, _NARROW)
     for j in range(0, count, _TALL):
         for d in range(0, size, UNIT):
@@ -189,8 +206,9 @@ def _mix_queries(
 
 @helper
 def _scatter_add(
-    rows: Floats, size: int, factor: float, out: Floats, column: int, order: Ints, first: int, count: int
+    rows: Floats, head: Head, factor: float, out: Floats, column: int, order: Ints, first: int, count: int
 ) -> None:
+    size = len(head)
     like = zeros(1, _NARROW)
     for i in range(count):
         for d in range(0, size, UNIT):
@@ -207,13 +225,14 @@ def _backward(
     patches: Ints,
     longest: int,
     scale: float,
+    head: Head,
     out: Floats,
     logsums: Floats,
     grad: Floats,
     result: Floats,
 ) -> None:
     heads, width = logsums.shape[0], out.shape[1]
-    size, zero = width // heads, zeros(_ROWS, _VECTORS)
+    size, zero = len(head), zeros(_ROWS, _VECTORS)
     room, block_room = (longest + _TALL + _ROWS) * size, _KEYS * _QUERIES
     keys, values, key_grads, value_grads = scratch(room), scratch(room), scratch(room), scratch(room)
     query_rows, grad_rows = scratch(_QUERIES * size), scratch(_QUERIES * size)
@@ -224,25 +243,25 @@ def _backward(
         unset[:] = 0
     scales[:] = scale
     for task in range(first, last):
-        patch, head = divmod(task, heads)
+        patch, number = divmod(task, heads)
         begin, asking, end = patches[patch, 0], patches[patch, 1], patches[patch, 2]
-        count, column = end - begin, head * size
-        _gather(qkv, width + column, order, begin, count, size, keys)
-        _gather(qkv, 2 * width + column, order, begin, count, size, values)
+        count, column = end - begin, number * size
+        _gather(qkv, width + column, order, begin, count, head, keys)
+        _gather(qkv, 2 * width + column, order, begin, count, head, values)
         key_grads[:] = 0
         value_grads[:] = 0
         for start in range(asking, end, _QUERIES):
             taken = min(_QUERIES, end - start)
-            _gather(qkv, column, order, start, taken, size, query_rows)
-            _gather(grad, column, order, start, taken, size, grad_rows)
-            _to_lanes(query_rows, taken, size, np.float32(scale * math.log2(math.e)), queries)
-            _to_lanes(grad_rows, taken, size, np.float32(1), grads)
+            _gather(qkv, column, order, start, taken, head, query_rows)
+            _gather(grad, column, order, start, taken, head, grad_rows)
+            _to_lanes(query_rows, taken, head, np.float32(scale * math.log2(math.e)), queries)
+            _to_lanes(grad_rows, taken, head, np.float32(1), grads)
             for i in range(taken):
                 at, like = order[start + i] * width + column, zeros(1, _NARROW)
                 dot = like
                 for d in range(0, size, UNIT):
                     dot = fma(load(out, at + d, like), load(grad, at + d, like), dot)
-                shift[i], means[i] = logsums[head, start + i], total(dot)
+                shift[i], means[i] = logsums[number, start + i], total(dot)
             query_grads[:] = 0
             for block in range(0, count, _KEYS):
                 held = min(_KEYS, count - block)
@@ -251,16 +270,16 @@ def _backward(
                         strided(zero, (block + j) * size, size),
                         strided(zero, j * _QUERIES, _QUERIES),
                     )
-                    scores = product(zero, keys, four, 1, queries, 0, _QUERIES, size) - load(shift, 0, zero)
-                    store(weights, places, exp2(maximum(scores, _FLOOR / 2)))
-                    pull = product(zero, values, four, 1, grads, 0, _QUERIES, size) - load(means, 0, zero)
+                    scores = product(zero, keys, four, 1, queries, 0, _QUERIES, head) - load(shift, 0, zero)
+                    store_exp2(weights, places, maximum(scores, _FLOOR / 2))
+                    pull = product(zero, values, four, 1, grads, 0, _QUERIES, head) - load(means, 0, zero)
                     store(slopes, places, pull * load(weights, places, zero))
-                _mix(keys, block, held, size, slopes, query_grads)
-                _mix_queries(slopes, held, query_rows, taken, size, key_grads, block)
-                _mix_queries(weights, held, grad_rows, taken, size, value_grads, block)
-            _from_lanes(query_grads, size, scales, result, column, order, start, taken)
-        _scatter_add(key_grads, size, np.float32(scale), result, width + column, order, begin, count)
-        _scatter_add(value_grads, size, np.float32(1), result, 2 * width + column, order, begin, count)
+                _mix(keys, block, held, head, slopes, query_grads)
+                _mix_queries(slopes, held, query_rows, taken, head, key_grads, block)
+                _mix_queries(weights, held, grad_rows, taken, head, value_grads, block)
+            _from_lanes(query_grads, head, scales, result, column, order, start, taken)
+        _scatter_add(key_grads, head, np.float32(scale), result, width + column, order, begin, count)
+        _scatter_add(value_grads, head, np.float32(1), result, 2 * width + column, order, begin, count)
 
 
 def attend(
@@ -270,7 +289,9 @@ def attend(
     rows, _, heads, size = qkv.shape
     out, logsums = empty(rows, heads * size), empty(heads, rows if for_backward else 0)
     flat = qkv.reshape(rows, 3 * heads * size)
-    in_parallel(_forward, len(patches) * heads, 1, flat, order, patches, longest, scale, out, logsums)
+    in_parallel(
+        _forward, len(patches) * heads, 1, flat, order, patches, longest, scale, (0,) * size, out, logsums
+    )
     return out.reshape(rows, heads, size), logsums
 
 
@@ -287,7 +308,7 @@ def attend_backward(
     rows, _, heads, size = qkv.shape
     result = empty(rows, 3 * heads * size)
     result.fill(0)
-    saved = (out.reshape(rows, heads * size), logsums, grad.reshape(rows, heads * size), result)
+    saved = ((0,) * size, out.reshape(rows, heads * size), logsums, grad.reshape(rows, heads * size), result)
     # A cloud's last patch borrows keys from the one before, so the two must not add to them at once.
     borrows = patches[:, 0] < patches[:, 1]
     for wave in (patches[~borrows], patches[borrows]):

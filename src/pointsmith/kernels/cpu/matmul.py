@@ -14,7 +14,17 @@ from pointsmith.kernels.cpu.runtime import (
     scratch,
     thread_count,
 )
-from pointsmith.kernels.cpu.tiles import LANES, REGISTERS, listed, load, product, store, strided, zeros
+from pointsmith.kernels.cpu.tiles import (
+    LANES,
+    REGISTERS,
+    columns,
+    listed,
+    load,
+    product,
+    store,
+    strided,
+    zeros,
+)
 
 ROWS = 6
 VECTORS = REGISTERS // 8  # 6 rows of these leave just enough registers for the operands
@@ -75,7 +85,7 @@ def _multiply_tiles(
     out: Floats,
     targets: Ints,
 ) -> None:
-    panels, depth, panel = b.shape
+    (panels, depth, _), panel = b.shape, columns(zero)
     width = panels * panel
     for k in range(0, depth, DEPTH):
         steps = min(DEPTH, depth - k)

@@ -1,95 +1,76 @@
 """The neighbour table of a submanifold convolution.
 
-Voxels in Z order come in runs that share a 2 x 2 x 2 block. Each run copies the blocks around it into
-a small dense cube and reads its neighbours off that, so there is one hash look-up a block, not a tap.
+A voxel's neighbours are children of its parent's neighbours. So a table follows from that of the grid half as
+fine by look-ups alone, with no hashing and no search.
 """
+
+from functools import cache
 
 import numpy as np
 
-from pointsmith.kernels.cpu.runtime import Ints, helper, in_parallel, kernel
+from pointsmith.kernels.cpu.runtime import Ints, in_parallel, kernel
 
-
-@helper
-def _key(cloud: int, x: int, y: int, z: int) -> int:
-    """Block coordinates have 15 bits. They wrap in 16, so a block beyond the edge matches none."""
-    return cloud << 48 | (x & 0xFFFF) << 32 | (y & 0xFFFF) << 16 | z & 0xFFFF
-
-
-@helper
-def _slot(keys: Ints, key: int) -> int:
-    """Where a key is, or would go."""
-    mask = len(keys) - 1
-    slot = ((key ^ key >> 29) * 0x2545F4914F6CDD1D) >> 36 & mask
-    while keys[slot] != key and keys[slot] != -1:
-        slot = (slot + 1) & mask
-    return slot
+_BLOCK = 2048
 
 
 @kernel
-def _index_blocks(grid: Ints, clouds: Ints, keys: Ints, blocks: Ints, children: Ints, starts: Ints) -> None:
-    block, previous = 0, -1
-    for row in range(len(grid)):
-        x, y, z = np.int64(grid[row, 0]), np.int64(grid[row, 1]), np.int64(grid[row, 2])
-        key = _key(clouds[row], x >> 1, y >> 1, z >> 1)
-        if key != previous:
-            block, previous, slot = block + 1, key, _slot(keys, key)
-            keys[slot], blocks[slot], starts[block - 1] = key, block, row
-        children[block, (x & 1) << 2 | (y & 1) << 1 | z & 1] = row
-    starts[block] = len(grid)
+def _coarsen(cells: Ints, parents: Ints, octants: Ints, coarse: Ints, children: Ints) -> int:
+    """`cells` and `coarse` are x, y, z and cloud. Row 0 of `children` stands for a missing parent."""
+    count = 0
+    children[0] = -1
+    for row in range(len(cells)):
+        x, y, z, cloud = cells[row, 0], cells[row, 1], cells[row, 2], cells[row, 3]
+        parent, last = (x >> 1, y >> 1, z >> 1, cloud), max(count - 1, 0)
+        if not count or parent != (coarse[last, 0], coarse[last, 1], coarse[last, 2], coarse[last, 3]):
+            coarse[count, 0], coarse[count, 1], coarse[count, 2], coarse[count, 3] = parent
+            count += 1
+            for octant in range(8):
+                children[count, octant] = -1
+        parents[row], octants[row] = count - 1, (x & 1) << 2 | (y & 1) << 1 | z & 1
+        children[count, octants[row]] = row
+    return count
 
 
 @kernel
-def _fill(
+def _refine(
     first: int,
     last: int,
-    grid: Ints,
-    clouds: Ints,
-    keys: Ints,
-    blocks: Ints,
+    parents: Ints,
+    octants: Ints,
     children: Ints,
-    starts: Ints,
-    radius: int,
+    coarse: Ints,
+    routes: Ints,
     table: Ints,
 ) -> None:
+    for start in range(first, last, _BLOCK):
+        for tap in range(len(table)):
+            for row in range(np.uintp(start), np.uintp(min(start + _BLOCK, last))):
+                uncle = coarse[routes[tap, octants[row], 0], parents[row]]
+                table[tap, row] = children[np.uintp(uncle + 1), routes[tap, octants[row], 1]]
+
+
+@cache
+def _routes(radius: int) -> Ints:
+    """(taps, 8, 2): from each octant, the parent's tap that a neighbour lies under, and its octant there."""
     reach = (radius + 1) // 2
-    side = 4 * reach + 2
-    cube = np.empty((side, side, side), np.int32)
-    for block in range(first, last):
-        head = starts[block]
-        x, y, z = (grid[head, 0] >> 1) - reach, (grid[head, 1] >> 1) - reach, (grid[head, 2] >> 1) - reach
-        for i in range(side // 2):
-            for j in range(side // 2):
-                for k in range(side // 2):
-                    found = blocks[_slot(keys, _key(clouds[head], x + i, y + j, z + k))]
-                    for child in range(8):
-                        cube[2 * i + (child >> 2), 2 * j + (child >> 1 & 1), 2 * k + (child & 1)] = children[
-                            found, child
-                        ]
-        for row in range(head, starts[block + 1]):
-            a, b, c = (
-                grid[row, 0] - 2 * x - radius,
-                grid[row, 1] - 2 * y - radius,
-                grid[row, 2] - 2 * z - radius,
-            )
-            tap = 0
-            for i in range(2 * radius + 1):
-                for j in range(2 * radius + 1):
-                    for k in range(2 * radius + 1):
-                        table[tap, np.uintp(row)] = cube[np.uintp(a + i), np.uintp(b + j), np.uintp(c + k)]
-                        tap += 1
+    offsets, octants = (np.indices((side,) * 3).reshape(3, -1) for side in (2 * radius + 1, 2))
+    places = offsets[:, :, None] - radius + octants[:, None]
+    taps = np.ravel_multi_index((places >> 1) + reach, (2 * reach + 1,) * 3)
+    return np.stack([taps, np.ravel_multi_index(places & 1, (2, 2, 2))], axis=-1).astype(np.uint32)
 
 
-def neighbour_table(grid: Ints, clouds: Ints, kernel_size: int) -> Ints:
-    """(taps, voxels) rows, or -1. Each cloud's voxels are distinct and in Z order."""
-    coarse = grid >> 1
-    changes = (coarse[1:] != coarse[:-1]).view(np.uint8)
-    count = 1 + np.count_nonzero(changes[:, 0] | changes[:, 1] | changes[:, 2] | (clouds[1:] != clouds[:-1]))
-    keys = np.full(1 << int(4 * count).bit_length(), -1, np.int64)
-    # Block 0 is empty, and stands for every block that is not there.
-    blocks, children = np.zeros(len(keys), np.int32), np.full((count + 1, 8), -1, np.int32)
-    index = (grid, clouds, keys, blocks, children, np.zeros(count + 1, np.int64))
-    table = np.empty((kernel_size**3, len(grid)), np.int32)
-    if len(grid):
-        _index_blocks(*index)
-        in_parallel(_fill, int(count), 1024, *index, kernel_size // 2, table)
+def neighbour_table(cells: Ints, radius: int) -> Ints:
+    """(taps, voxels) rows, or -1, for int32 rows of x, y, z and cloud: distinct, and in Z order within a cloud."""
+    count = len(cells)
+    table = np.empty(((2 * radius + 1) ** 3, count), np.int32)
+    if not radius or np.diff(cells[:, 3]).all():  # no voxel has a neighbour but itself
+        table.fill(-1)
+        table[len(table) // 2] = np.arange(count)
+        return table
+    parents, octants = np.empty(count, np.uint32), np.empty(count, np.uint8)
+    coarse, children = np.empty_like(cells), np.empty((count + 1, 8), np.int32)
+    coarse_table = neighbour_table(
+        coarse[: _coarsen(cells, parents, octants, coarse, children)], (radius + 1) // 2
+    )
+    in_parallel(_refine, count, 4 * _BLOCK, parents, octants, children, coarse_table, _routes(radius), table)
     return table

@@ -39,6 +39,21 @@ def _share_among_maxima(
                 out[row, c] = shares[c] * np.float32(x[row, c] == top[run, c])
 
 
+@kernel
+def _spread(first: int, last: int, x: Floats, starts: Ints, addend: Floats, out: Floats) -> None:
+    for run in range(np.uintp(first), np.uintp(last)):
+        for row in range(np.uintp(starts[run]), np.uintp(starts[np.intp(run) + 1])):
+            for c in range(x.shape[1]):
+                out[row, c] = x[run, c] + addend[row, c] if addend.size else x[run, c]
+
+
+def spread(x: Floats, starts: Ints, addend: Floats | None) -> Floats:
+    """Each run's row, copied to its members and added to theirs."""
+    out = empty(starts[-1], x.shape[1])
+    in_parallel(_spread, len(x), _STEP, x, starts, x[:0] if addend is None else addend, out)
+    return out
+
+
 def reduce(x: Floats, starts: Ints, *, largest: bool) -> Floats:
     """The maximum or the sum of each run. No run is empty."""
     out = empty(len(starts) - 1, x.shape[1])

@@ -172,11 +172,6 @@ def fma(a: Vector, b: Vector, c: Vector) -> Vector:
     return a.fma(b, c)
 
 
-@elementwise
-def exp2(x: Vector) -> Vector:
-    return x.exp2()
-
-
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, rows: Any, vectors: Any) -> Any:
     """A tile of zeros. Both sizes are compile-time constants."""
@@ -237,24 +232,35 @@ def listed(_: Any, like: Tile, rows: Any, first: Any, stride: Any, at: Any) -> A
 def product(
     _: Any, start: Tile, a: Any, a_at: Any, a_step: Any, b: Any, b_at: Any, b_step: Any, depth: Any
 ) -> Any:
-    """`start` plus a matrix product: row r gains `a[a_at[r] + k * a_step] * b[b_at + k * b_step:]` for each k."""
+    """`start` plus a matrix product: row r gains `a[a_at[r] + k * a_step] * b[b_at + k * b_step:]` for each k.
+
+    `depth` is the number of steps, or a tuple as long as that, whose steps are then unrolled.
+    """
 
     def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
         emit = _Emitter(context, builder)
-        initial, left, left_at, left_step, right, right_at, right_step, depth = args
-        rows = emit.rows(start, initial)
-        totals = [[cgutils.alloca_once_value(builder, vector.value) for vector in row] for row in rows]
-        with cgutils.for_range(builder, depth) as loop:
-            across = builder.add(right_at, builder.mul(loop.index, right_step))
-            along = builder.mul(loop.index, left_step)
+        initial, left, left_at, left_step, right, right_at, right_step, steps = args
+        totals = [
+            [cgutils.alloca_once_value(builder, v.value) for v in row] for row in emit.rows(start, initial)
+        ]
+
+        def step(k: Any) -> None:
+            across, along = builder.add(right_at, builder.mul(k, right_step)), builder.mul(k, left_step)
             vectors = [emit.load(b, right, across, v) for v in range(start.vectors)]
             for index, row in zip(emit.indices(left_at), totals, strict=True):
                 factor = emit.load(a, left, builder.add(index, along))
                 for vector, total in zip(vectors, row, strict=True):
                     builder.store(vector.fma(factor, builder.load(total)).value, total)
+
+        if isinstance(depth, types.UniTuple):
+            for k in range(depth.count):
+                step(right_at.type(k))
+        else:
+            with cgutils.for_range(builder, steps) as loop:
+                step(loop.index)
         return cgutils.pack_array(builder, [builder.load(total) for row in totals for total in row])
 
-    return start(start, a, _address(a_at), types.intp, b, *[types.intp] * 3), lower
+    return start(start, a, _address(a_at), types.intp, b, types.intp, types.intp, _address(depth)), lower
 
 
 @intrinsic
@@ -269,3 +275,25 @@ def total(_: Any, tile: Tile) -> Any:
         return builder.call(add, [ir.FloatType()(-0.0), vector.value], fastmath=("reassoc",))
 
     return types.float32(tile), lower
+
+
+@intrinsic
+def store_exp2(_: Any, array: Any, at: Any, tile: Tile) -> Any:
+    """Store 2**tile, and return the sums of its columns. Going a vector at a time needs no spare registers."""
+
+    def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        emit, sums = _Emitter(context, builder), dict[int, Vector]()
+        for start, row in zip(emit.indices(args[1]), emit.rows(tile, args[2]), strict=True):
+            for v, vector in enumerate(row):
+                power = vector.exp2()
+                builder.store(power.value, emit.pointer(array, args[0], start, v), align=4)
+                sums[v] = sums[v] + power if v in sums else power
+        return emit.pack(list(sums.values()))
+
+    return Tile(1, tile.vectors)(array, _address(at), tile), lower
+
+
+@intrinsic
+def columns(_: Any, tile: Tile) -> Any:
+    """A tile's width, as a constant."""
+    return types.intp(tile), lambda context, *_: context.get_constant(types.intp, tile.vectors * LANES)

@@ -1,0 +1,162 @@
+"""What `aerial` trains on: simulated surveys, and real ones bent into landscapes that they never had."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from surveys import (
+    ANCHOR,
+    BUILDING,
+    GROUND,
+    HEIGHT,
+    HIGH,
+    LOW,
+    OTHER,
+    SURVEYS,
+    footprint,
+    read_survey,
+    returns_of,
+    vegetation_band,
+)
+
+from pointsmith.data.augment import Rng, rotation, thin, transformed
+from pointsmith.data.fields import Array
+from pointsmith.data.scans import BalancedCentres, Points
+from pointsmith.scenes.survey import simulate_survey
+
+SIMULATED_SHARE = 0.5
+
+
+def log_uniform(rng: Rng, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def joined(first: Points, second: Points) -> Points:
+    return Points(
+        *(np.concatenate(pair) for pair in zip(vars(first).values(), vars(second).values(), strict=True))
+    )
+
+
+class AerialCrops:
+    def __init__(self, folder: Path, voxels: int, hold_out: bool) -> None:
+        self.voxels = voxels
+        self.surveys = [read_survey(folder, pattern, hold_out) for pattern in SURVEYS]
+        self.centres = [BalancedCentres([survey.scan]) for survey in self.surveys]
+        self.houses = [(house, survey.density) for survey in self.surveys for house in survey.buildings]
+
+    def __call__(self, rng: Rng) -> Points:
+        voxels = self.voxels * log_uniform(rng, 0.4, 2)
+        crop = simulated(voxels, rng) if rng.random() < SIMULATED_SHARE else self.real(voxels, rng)
+        if rng.random() < 0.25:  # a denser canopy: few pulses get through to the ground
+            shaded = (crop.labels == GROUND) & (crop.channels[:, 0] > 0)
+            crop = crop.select(~shaded | (rng.random(len(crop)) < log_uniform(rng, 0.08, 1)))
+        if rng.random() < 0.3:  # a coarser sensor
+            blur = rng.standard_normal(crop.xyz.shape, np.float32) * np.float32(
+                rng.uniform(0, [0.12, 0.12, 0.04])
+            )
+            crop = replace(crop, xyz=crop.xyz + blur)
+        # The loss is a mean over points. Dense crops keep only some labels, so that sparse ones count too.
+        crop = replace(
+            crop, labels=np.where(rng.random(len(crop)) < 1.8 * voxels / len(crop), crop.labels, -1)
+        )
+        return with_noise(crop, rng) if rng.random() < 0.25 else crop
+
+    def real(self, voxels: float, rng: Rng) -> Points:
+        choice = rng.choice(len(self.surveys), p=list(SURVEYS.values()))
+        scan, centre = self.centres[choice].draw(rng)
+        full = self.surveys[choice].density
+        density = log_uniform(rng, 1.2, full) if rng.random() < 0.55 else full
+        crop = thin(scan.crop(centre, voxels * max(1, 7 / density)), density / full, rng)
+        for _ in range(rng.integers(1, 6) if rng.random() < 0.35 else 0):
+            house, house_density = self.houses[rng.integers(len(self.houses))]
+            if density < 2 * house_density:  # or its sparseness would give it away
+                crop = with_house(crop, thin(house, density / house_density, rng), rng)
+        if rng.random() < 0.4:
+            crop = with_other_plants(crop, rng)
+        if rng.random() < 0.6:
+            crop = on_hills(crop, rng)
+        return Points(
+            crop.xyz * np.float32(log_uniform(rng, 0.9, 1.15)), crop.channels[:, :HEIGHT], crop.labels
+        )
+
+
+def simulated(voxels: float, rng: Rng) -> Points:
+    density = log_uniform(rng, 0.9, 50)
+    size = np.clip(np.sqrt(voxels / min(1.3 * density, 7)), 20, 220)
+    cloud = simulate_survey(int(rng.integers(2**32, 2**62)), size=size, density=density)
+    return Points(
+        cloud.xyz.astype(np.float32), returns_of(cloud), cloud["classification"].astype(np.int16) - 1
+    )
+
+
+def with_house(crop: Points, house: Points, rng: Rng) -> Points:
+    """Paste a real building. It hides what is below its roof, and branches may stay above."""
+    row, turn = rng.integers(len(crop)), rotation(rng) * log_uniform(rng, 0.7, 1.4)
+    xyz = transformed(house.xyz, turn)
+    channels = house.channels.copy()
+    channels[:, HEIGHT], channels[:, ANCHOR] = xyz[:, 2], -xyz[:, :2]
+    xyz = (xyz + crop.xyz[row] - [0, 0, crop.channels[row, HEIGHT]]).astype(np.float32)
+    near = np.flatnonzero(np.abs(crop.xyz[:, :2] - crop.xyz[row, :2]).max(1) < 30)
+    size = max(0.7, 1.5 * np.sqrt(np.ptp(xyz[:, 0]) * np.ptp(xyz[:, 1]) / len(xyz)))
+    raster, places = footprint(np.concatenate([xyz[:, :2], crop.xyz[near, :2]]), size)
+    roof = np.full(raster.shape, -np.inf)
+    np.maximum.at(roof, tuple(axis[: len(xyz)] for axis in places), xyz[:, 2])
+    roof = roof[tuple(axis[len(xyz) :] for axis in places)]
+    under, clearance = near[roof > -np.inf], (roof - crop.xyz[near, 2])[roof > -np.inf]
+    if (crop.labels[under] == BUILDING).any() or (
+        clearance[crop.labels[under] == GROUND] < 0
+    ).sum() > 0.05 * len(under):
+        return crop
+    kept = np.ones(len(crop), bool)
+    kept[under[(clearance > -0.7) | (rng.random() < 0.5)]] = False
+    return joined(crop.select(kept), Points(xyz, channels, house.labels))
+
+
+def with_other_plants(crop: Points, rng: Rng) -> Points:
+    """Taller or shorter vegetation."""
+    plants = (crop.labels >= LOW) & (crop.labels <= HIGH) & (crop.channels[:, HEIGHT] > 0.4)
+    xyz, labels, height = crop.xyz.copy(), crop.labels.copy(), crop.channels[plants, HEIGHT]
+    growth = (height - 0.4) * (log_uniform(rng, 0.45, 2) - 1)
+    xyz[plants, 2] += growth
+    labels[plants] = LOW + vegetation_band(height + growth)
+    return Points(xyz, crop.channels, labels)
+
+
+def on_hills(crop: Points, rng: Rng) -> Points:
+    """Bend the land into slopes, ridges and banks. Buildings stay upright."""
+    steepness, built = log_uniform(rng, 0.08, 1.0), crop.labels == BUILDING
+    waves = [
+        (rng.uniform(0, 2 * np.pi), log_uniform(rng, 2, 40), rng.uniform(0, 7), rng.random())
+        for _ in range(7)
+    ]
+    tilt = rng.normal(0, 0.6 * steepness, 2).astype(np.float32)
+
+    def rise(xy: Array) -> Array:
+        x, y = xy.T.astype(np.float32)
+        z = x * tilt[0] + y * tilt[1]
+        for angle, length, phase, kind in waves:
+            wave = np.sin((x * float(np.cos(angle)) + y * float(np.sin(angle))) / length + phase)
+            shape = np.abs(wave) if kind < 0.3 else np.clip(6 * wave, -1, 1) / 2.5 if kind < 0.42 else wave
+            z += 0.3 * steepness * length * shape
+        return z
+
+    xyz, ground = crop.xyz.copy(), rise(crop.xyz[:, :2])
+    lift = ground.copy()
+    anchors = xyz[built, :2] + crop.channels[built, ANCHOR]
+    lift[built] = np.max([rise(anchors + step) for step in ((3, 0), (-3, 0), (0, 3), (0, -3))], axis=0)
+    xyz[:, 2] += lift
+    buried = built & (lift < ground) & (crop.channels[:, HEIGHT] + lift - ground < 0.2)
+    xyz[buried, 2] += (ground - lift - crop.channels[:, HEIGHT])[buried]
+    return Points(xyz, crop.channels, np.where(buried, GROUND, crop.labels))
+
+
+def with_noise(crop: Points, rng: Rng) -> Points:
+    """False returns below the ground and in the air, too close to be set aside as strays."""
+    ground = np.flatnonzero(crop.labels == GROUND)
+    if not len(ground):
+        return crop
+    noise = crop.select(rng.choice(ground, 1 + int(len(crop) * log_uniform(rng, 2e-5, 2e-3))))
+    below = rng.random(len(noise)) < 0.8
+    above = crop.xyz[:, 2].max() - noise.xyz[:, 2] + rng.uniform(3, 20, len(noise))
+    noise.xyz[:, 2] += np.where(below, -np.exp(rng.uniform(0, 3.3, len(noise))), above)
+    return joined(crop, replace(noise, labels=np.full(len(noise), OTHER, np.int16)))

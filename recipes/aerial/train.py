@@ -1,0 +1,88 @@
+"""Remake `aerial`.
+
+python recipes/aerial/train.py LIDAR_FOLDER -o aerial.safetensors
+
+The folder holds ign-lidarhd/train and ahn3/train. A stopped run carries on from its checkpoint.
+"""
+
+import argparse
+from pathlib import Path
+
+import torch
+from crops import AerialCrops
+from surveys import CODES, GRID_SIZE, LABEL_SETS
+
+import pointsmith as ps
+from pointsmith.data.inputs import input_channels
+from pointsmith.data.preprocessing import Preprocessing
+from pointsmith.inference.devices import choose_device
+from pointsmith.inference.record import ModelRecord
+from pointsmith.io import ASPRS_NAMES
+from pointsmith.networks import resolve_arguments
+from pointsmith.training.checkpoint import Run, RunState, checkpoint_path
+from pointsmith.training.loop import Trainer
+from pointsmith.training.recipe import Duration, Recipe
+from pointsmith.training.samples import Samples
+
+PREPROCESSING = Preprocessing(grid_size=GRID_SIZE, features=("returns",), optional=("returns",))
+RECIPE = Recipe(learning_rate=4e-3, weight_decay=0.05, crops=12, crop_voxels=20_000)
+MINUTES = 18
+CREDIT = (
+    "Trained on simulated surveys, on LiDAR HD (surveyed and classified by IGN, France; Etalab Open Licence 2.0) "
+    "and on AHN3 (Actueel Hoogtebestand Nederland; open data)."
+)
+
+
+def make_run(recipe: Recipe, duration: Duration, **architecture: object) -> Run:
+    sizes = {"in_channels": input_channels(PREPROCESSING), "num_classes": len(CODES), "grid_size": GRID_SIZE}
+    record = ModelRecord(
+        architecture="ptv3-small",
+        arguments=resolve_arguments("ptv3-small", **sizes, **architecture),
+        preprocessing=PREPROCESSING,
+        codes=CODES,
+        names=tuple(ASPRS_NAMES[code] for code in CODES),
+        stray_codes=(7, 18),
+        description="Ground, vegetation and buildings in airborne LiDAR",
+        credit=CREDIT,
+    )
+    torch.manual_seed(recipe.seed)
+    network = ps.create_model(record.architecture, **record.arguments)
+    return Run(RunState(model=record, recipe=recipe, duration=duration), network)
+
+
+def make_samples(run: Run, folder: Path, hold_out: bool) -> Samples:
+    crops = AerialCrops(folder, run.state.recipe.crop_voxels, hold_out)
+    label_sets = torch.tensor([[code in allowed for code in CODES] for allowed in LABEL_SETS])
+    return Samples(crops, label_sets, PREPROCESSING, run.network.planner, run.state.recipe)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("-o", "--output", type=Path, required=True)
+    parser.add_argument("--minutes", type=float, default=MINUTES)
+    parser.add_argument(
+        "--hold-out", action="store_true", help="leave out the piece that settings are chosen on"
+    )
+    options = parser.parse_args()
+
+    run, checkpoint = (
+        make_run(RECIPE, Duration(seconds=60 * options.minutes)),
+        checkpoint_path(options.output),
+    )
+    if checkpoint.exists():
+        run.restore(checkpoint)
+
+    def show(share: float, loss: float) -> None:
+        if run.state.step % 200 == 0:
+            print(f"{share:4.0%}  step {run.state.step}  loss {loss:.3f}", flush=True)
+
+    samples = make_samples(run, options.folder, options.hold_out)
+    Trainer(run, samples, choose_device("auto"), checkpoint=checkpoint, progress=show).fit()
+    ps.Model(run.network, run.state.model).save(options.output, half=True)
+    checkpoint.unlink()
+    print(f"wrote {options.output} after {run.state.step:,} steps")
+
+
+if __name__ == "__main__":
+    main()
