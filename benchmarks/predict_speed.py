@@ -51,24 +51,11 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
         source, out = Path(folder, "in.laz"), Path(folder, "out.laz")
         make_input(options.tile, options.points, options.keep, source)
-        predict = [
-            "-m",
-            "pointsmith",
-            "predict",
-            "-o",
-            out,
-            "--overwrite",
-            "--device",
-            "cpu",
-            "--model",
-            options.model,
-        ]
+        predict = ["-m", "pointsmith", "predict", "-o", out, "--overwrite", "--device", "cpu", "--model", options.model]
         run(*predict, options.tile)  # fill the cache of compiled kernels
         peer = min(
-            run("-c", "import laspy, sys; laspy.read(sys.argv[1]).write(sys.argv[2])", source, out)
-            for _ in range(2)
+            run("-c", "import laspy, sys; laspy.read(sys.argv[1]).write(sys.argv[2])", source, out) for _ in range(2)
         )
         ours = run(*predict, source)
-    print(
-        f"laspy {peer[0]:.1f} s, {peer[1]} MB; pointsmith {ours[0]:.1f} s, {ours[1]} MB; {ours[0] / peer[0]:.1f} times as long"
-    )
+    print(f"laspy {peer[0]:.1f} s, {peer[1]} MB; pointsmith {ours[0]:.1f} s, {ours[1]} MB")
+    print(f"{ours[0] / peer[0]:.1f} times as long")

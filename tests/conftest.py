@@ -16,3 +16,20 @@ def shared():
         stop = pytest.fail if os.environ.get("CI") else pytest.skip
         stop(f"no fixtures in {folder}: set POINTSMITH_SHARED")
     return folder
+
+
+@pytest.fixture(scope="session")
+def village():
+    """A small simulated survey, in whole centimetres like a real one."""
+    from pointsmith.io import Cloud
+    from pointsmith.scenes.survey import simulate_survey
+
+    cloud = simulate_survey(6, size=60, density=6, landscape="village")
+    return Cloud(cloud.xyz.round(2), cloud.fields)
+
+
+@pytest.fixture(scope="session")
+def aerial():
+    import pointsmith as ps
+
+    return ps.load("aerial")

@@ -6,10 +6,7 @@ import torch
 import pointsmith as ps
 from pointsmith.scenes.survey import simulate_survey
 
-pytestmark = [
-    pytest.mark.gpu,
-    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device"),
-]
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
 
 @pytest.mark.parametrize("name", ps.list_models())
@@ -21,9 +18,7 @@ def test_logits_and_gradients_equal_the_cpus(name):
     for device, copied in (("cpu", network), ("cuda", copy.deepcopy(network).cuda())):
         logits = copied(batch.to(device))
         logits.square().mean().backward()
-        results.append(
-            [logits.detach().cpu(), torch.cat([p.grad.flatten().cpu() for p in copied.parameters()])]
-        )
+        results.append([logits.detach().cpu(), torch.cat([p.grad.flatten().cpu() for p in copied.parameters()])])
     for ours, theirs in zip(*results, strict=True):
         assert (ours - theirs).norm() < 1e-3 * ours.norm()
 

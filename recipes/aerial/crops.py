@@ -32,9 +32,7 @@ def log_uniform(rng: Rng, low: float, high: float) -> float:
 
 
 def joined(first: Points, second: Points) -> Points:
-    return Points(
-        *(np.concatenate(pair) for pair in zip(vars(first).values(), vars(second).values(), strict=True))
-    )
+    return Points(*(np.concatenate(pair) for pair in zip(vars(first).values(), vars(second).values(), strict=True)))
 
 
 class AerialCrops:
@@ -51,14 +49,10 @@ class AerialCrops:
             shaded = (crop.labels == GROUND) & (crop.channels[:, 0] > 0)
             crop = crop.select(~shaded | (rng.random(len(crop)) < log_uniform(rng, 0.08, 1)))
         if rng.random() < 0.3:  # a coarser sensor
-            blur = rng.standard_normal(crop.xyz.shape, np.float32) * np.float32(
-                rng.uniform(0, [0.12, 0.12, 0.04])
-            )
+            blur = rng.standard_normal(crop.xyz.shape, np.float32) * np.float32(rng.uniform(0, [0.12, 0.12, 0.04]))
             crop = replace(crop, xyz=crop.xyz + blur)
         # The loss is a mean over points. Dense crops keep only some labels, so that sparse ones count too.
-        crop = replace(
-            crop, labels=np.where(rng.random(len(crop)) < 1.8 * voxels / len(crop), crop.labels, -1)
-        )
+        crop = replace(crop, labels=np.where(rng.random(len(crop)) < 1.8 * voxels / len(crop), crop.labels, -1))
         return with_noise(crop, rng) if rng.random() < 0.25 else crop
 
     def real(self, voxels: float, rng: Rng) -> Points:
@@ -75,18 +69,14 @@ class AerialCrops:
             crop = with_other_plants(crop, rng)
         if rng.random() < 0.6:
             crop = on_hills(crop, rng)
-        return Points(
-            crop.xyz * np.float32(log_uniform(rng, 0.9, 1.15)), crop.channels[:, :HEIGHT], crop.labels
-        )
+        return Points(crop.xyz * np.float32(log_uniform(rng, 0.9, 1.15)), crop.channels[:, :HEIGHT], crop.labels)
 
 
 def simulated(voxels: float, rng: Rng) -> Points:
     density = log_uniform(rng, 0.9, 50)
     size = np.clip(np.sqrt(voxels / min(1.3 * density, 7)), 20, 220)
     cloud = simulate_survey(int(rng.integers(2**32, 2**62)), size=size, density=density)
-    return Points(
-        cloud.xyz.astype(np.float32), returns_of(cloud), cloud["classification"].astype(np.int16) - 1
-    )
+    return Points(cloud.xyz.astype(np.float32), returns_of(cloud), cloud["classification"].astype(np.int16) - 1)
 
 
 def with_house(crop: Points, house: Points, rng: Rng) -> Points:
@@ -103,9 +93,9 @@ def with_house(crop: Points, house: Points, rng: Rng) -> Points:
     np.maximum.at(roof, tuple(axis[: len(xyz)] for axis in places), xyz[:, 2])
     roof = roof[tuple(axis[len(xyz) :] for axis in places)]
     under, clearance = near[roof > -np.inf], (roof - crop.xyz[near, 2])[roof > -np.inf]
-    if (crop.labels[under] == BUILDING).any() or (
-        clearance[crop.labels[under] == GROUND] < 0
-    ).sum() > 0.05 * len(under):
+    if (crop.labels[under] == BUILDING).any() or (clearance[crop.labels[under] == GROUND] < 0).sum() > 0.05 * len(
+        under
+    ):
         return crop
     kept = np.ones(len(crop), bool)
     kept[under[(clearance > -0.7) | (rng.random() < 0.5)]] = False
@@ -125,10 +115,7 @@ def with_other_plants(crop: Points, rng: Rng) -> Points:
 def on_hills(crop: Points, rng: Rng) -> Points:
     """Bend the land into slopes, ridges and banks. Buildings stay upright."""
     steepness, built = log_uniform(rng, 0.08, 1.0), crop.labels == BUILDING
-    waves = [
-        (rng.uniform(0, 2 * np.pi), log_uniform(rng, 2, 40), rng.uniform(0, 7), rng.random())
-        for _ in range(7)
-    ]
+    waves = [(rng.uniform(0, 2 * np.pi), log_uniform(rng, 2, 40), rng.uniform(0, 7), rng.random()) for _ in range(7)]
     tilt = rng.normal(0, 0.6 * steepness, 2).astype(np.float32)
 
     def rise(xy: Array) -> Array:

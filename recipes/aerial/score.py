@@ -54,10 +54,7 @@ def report(model: ps.Model, folder: Path, on_held_out: bool) -> None:
         ious = "  ".join(f"{code}: {100 * (each.iou or 0):4.1f}" for code, each in scores.classes.items())
         print(f"{title:36} mIoU {100 * scores.miou:4.1f}   {ious}", flush=True)
 
-    clouds = [
-        ps.read(path)
-        for path in sorted(folder.glob(f"ign-lidarhd/{'train' if on_held_out else 'val'}/*.laz"))
-    ]
+    clouds = [ps.read(path) for path in sorted(folder.glob(f"ign-lidarhd/{'train' if on_held_out else 'val'}/*.laz"))]
     if on_held_out:
         clouds = [cloud.select(held_out(cloud)) for cloud in clouds if held_out(cloud).sum() > 1000]
     for title, change in CHANGES.items():
@@ -74,8 +71,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--model", default="aerial")
-    parser.add_argument(
-        "--held-out", action="store_true", help="score the piece that train.py --hold-out leaves"
-    )
+    parser.add_argument("--held-out", action="store_true", help="score the piece that train.py --hold-out leaves")
     options = parser.parse_args()
     report(ps.load(options.model, "auto"), options.folder, options.held_out)

@@ -17,18 +17,7 @@ CODES = (1, 2, 3, 4, 5, 6)
 # A label is a set of classes. The first six are the classes themselves.
 LABEL_SETS = [*({code} for code in CODES), {1, 3}, {1, 4}, {1, 5}, {1, 2}, {1, 2, 6}]
 OTHER, GROUND, LOW, MEDIUM, HIGH, BUILDING, LOW_OR_OTHER, _, _, WATER, BRIDGE = range(len(LABEL_SETS))
-_LABELS = {
-    1: OTHER,
-    2: GROUND,
-    3: LOW,
-    4: MEDIUM,
-    5: HIGH,
-    6: BUILDING,
-    9: WATER,
-    17: BRIDGE,
-    26: BRIDGE,
-    64: OTHER,
-}
+_LABELS = {1: OTHER, 2: GROUND, 3: LOW, 4: MEDIUM, 5: HIGH, 6: BUILDING, 9: WATER, 17: BRIDGE, 26: BRIDGE, 64: OTHER}
 _SYNTHETIC = 66
 
 # Channels that ride along after the three of the returns, until a crop is finished.
@@ -94,9 +83,7 @@ def read_survey(folder: Path, pattern: str, hold_out: bool) -> Survey:
         labels[unsure] = LOW_OR_OTHER + vegetation_band(height[unsure])
         labels[unsure & (height > 6) & (returns[:, :2].sum(1) == 2)] = HIGH  # only foliage has middle returns
 
-    points = Points(
-        xyz, np.column_stack([returns, height, np.zeros((len(xyz), 2))]).astype(np.float32), labels
-    )
+    points = Points(xyz, np.column_stack([returns, height, np.zeros((len(xyz), 2))]).astype(np.float32), labels)
     built, buildings = np.flatnonzero(labels == BUILDING), []
     if len(built):
         raster, places = footprint(xyz[built, :2])

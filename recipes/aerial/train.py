@@ -61,15 +61,10 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--minutes", type=float, default=MINUTES)
-    parser.add_argument(
-        "--hold-out", action="store_true", help="leave out the piece that settings are chosen on"
-    )
+    parser.add_argument("--hold-out", action="store_true", help="leave out the piece that settings are chosen on")
     options = parser.parse_args()
 
-    run, checkpoint = (
-        make_run(RECIPE, Duration(seconds=60 * options.minutes)),
-        checkpoint_path(options.output),
-    )
+    run, checkpoint = (make_run(RECIPE, Duration(seconds=60 * options.minutes)), checkpoint_path(options.output))
     if checkpoint.exists():
         run.restore(checkpoint)
 

@@ -16,9 +16,7 @@ OTHER_VERSIONS = {"output.logits_v1_5_2": "1.5.2", "output.logits_current": "1.6
 def read_case(shared, name):
     record = json.loads((shared / "reference" / f"{name}.json").read_text())
     tensors = load_file(shared / "reference" / f"{name}.safetensors")
-    weights = {
-        key.removeprefix("weights."): value for key, value in tensors.items() if key.startswith("weights.")
-    }
+    weights = {key.removeprefix("weights."): value for key, value in tensors.items() if key.startswith("weights.")}
     ptr = torch.cat([torch.zeros(1, dtype=torch.long), tensors["input.offset"]])
     batch = ps.PointBatch(tensors["input.coord"], tensors["input.feat"], ptr, tensors["input.grid_coord"])
     return record, tensors, weights, batch
@@ -26,16 +24,12 @@ def read_case(shared, name):
 
 @pytest.mark.parametrize("mode", [torch.no_grad, contextlib.nullcontext, ps.ops.plain_definitions])
 def test_every_fixture_gives_the_authors_logits(shared, subtests, mode):
-    names = sorted(
-        path.stem for path in (shared / "reference").glob("ptv3_*.json") if "_ppt_" not in path.stem
-    )
+    names = sorted(path.stem for path in (shared / "reference").glob("ptv3_*.json") if "_ppt_" not in path.stem)
     assert len(names) >= 6
     for name in names:
         with subtests.test(name), mode():
             record, tensors, weights, batch = read_case(shared, name)
-            network = ps.interop.from_pointcept(
-                record["model"], weights, VERSIONS[record["upstream"]["version"]]
-            )
+            network = ps.interop.from_pointcept(record["model"], weights, VERSIONS[record["upstream"]["version"]])
             expected = tensors.get("output.logits_alone", tensors["output.logits"])
             torch.testing.assert_close(network(batch), expected, atol=2e-4, rtol=0)
 
@@ -52,9 +46,7 @@ def test_widths_come_from_the_weights_and_the_prefix_of_many_gpus_is_dropped(sha
     record, tensors, weights, batch = read_case(shared, "ptv3_seg_v151")
     for key in ("in_channels", "enc_channels", "dec_channels", "enc_depths", "dec_depths"):
         del record["model"]["backbone"][key]
-    network = ps.interop.from_pointcept(
-        record["model"], {f"module.{key}": value for key, value in weights.items()}
-    )
+    network = ps.interop.from_pointcept(record["model"], {f"module.{key}": value for key, value in weights.items()})
     torch.testing.assert_close(network(batch), tensors["output.logits_alone"], atol=2e-4, rtol=0)
 
 

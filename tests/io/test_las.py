@@ -71,9 +71,7 @@ def test_a_high_class_upgrades_the_format(old, new, make_las, tmp_path):
     relabel(source, target, [2, 64], lambda rows, present: np.where(present > 15, 64, present))
     before, after = assert_same_points(source, target, but=["classification", "scan_angle_rank"])
     assert (after.header.version, after.point_format.id) == ("1.4", new)
-    assert np.array_equal(
-        after.classification, np.where(before.classification > 15, 64, before.classification)
-    )
+    assert np.array_equal(after.classification, np.where(before.classification > 15, 64, before.classification))
     assert after.scan_angle * 0.006 == pytest.approx(before.scan_angle_rank, abs=0.003)
     assert after.header.global_encoding.wkt
     assert after.header.parse_crs().to_epsg() == 2260
@@ -173,9 +171,7 @@ def test_a_cloud_from_arrays(fields, point_format, tmp_path):
 @given(
     xyz=arrays("f8", (5, 3), elements=st.floats(-1, 1)),
     size=st.sampled_from([0.01, 1, 1e3, 1e6]),
-    extra=arrays(
-        st.sampled_from(["?", "u1", ">i2", "u4", "i8", "f2", "f4", "f8"]), st.sampled_from([5, (5, 3)])
-    ),
+    extra=arrays(st.sampled_from(["?", "u1", ">i2", "u4", "i8", "f2", "f4", "f8"]), st.sampled_from([5, (5, 3)])),
 )
 def test_arrays_come_back(xyz, size, extra, tmp_path_factory):
     path = tmp_path_factory.getbasetemp() / "arrays.laz"

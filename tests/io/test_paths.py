@@ -76,9 +76,7 @@ def test_existing_outputs_and_a_nested_output_folder():
     with pytest.raises(PointsmithError, match="--overwrite"):
         pair_outputs("in", "in/out")
     assert outputs("in", "in/out", resume=True) == ["in/out/b.LAZ", "in/out/north/c.laz"]
-    assert (
-        len(outputs("in", "in/out", overwrite=True)) == len(outputs("in/**/*", "in/out", overwrite=True)) == 3
-    )
+    assert len(outputs("in", "in/out", overwrite=True)) == len(outputs("in/**/*", "in/out", overwrite=True)) == 3
 
 
 @pytest.mark.parametrize("options", [{"overwrite": True}, {"resume": True}])

@@ -44,13 +44,7 @@ def test_patch_padding(shared):
         bounds = ops.make_patches(torch.arange(ptr[-1]), case["patch_size"], ptr).bounds.tolist()
         slots = [[*range(query, end), *range(key, query)] for key, query, end in bounds]
         starts = torch.tensor([0, *map(len, slots)]).cumsum(0).tolist()
-        own = [
-            start + i
-            for start, (_, query, end) in zip(starts, bounds, strict=False)
-            for i in range(end - query)
-        ]
-        assert [rank for patch in slots for rank in patch] == tensors[
-            f"output.case{number}.slot_to_rank"
-        ].tolist()
+        own = [start + i for start, (_, query, end) in zip(starts, bounds, strict=False) for i in range(end - query)]
+        assert [rank for patch in slots for rank in patch] == tensors[f"output.case{number}.slot_to_rank"].tolist()
         assert starts == tensors[f"output.case{number}.patch_bounds"].tolist()
         assert own == tensors[f"output.case{number}.rank_to_slot"].tolist()

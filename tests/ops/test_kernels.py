@@ -33,9 +33,7 @@ def assert_matches_definition(operation, *inputs, tolerance=2e-5):
         fused = operation(*inputs)
     out, upstream = operation(*ours), torch.randn(expected.shape)
     pairs = [(fused, expected), (out, expected)]
-    pairs += zip(
-        torch.autograd.grad(out, ours, upstream), torch.autograd.grad(expected, exact, upstream), strict=True
-    )
+    pairs += zip(torch.autograd.grad(out, ours, upstream), torch.autograd.grad(expected, exact, upstream), strict=True)
     for actual, truth in pairs:
         limit = tolerance * max(1, truth.abs().max().item())
         torch.testing.assert_close(actual.double(), truth.detach(), atol=limit, rtol=0)
@@ -91,9 +89,7 @@ def test_convolution(sizes, seed, inputs, outputs, kernel_size, chained):
 def test_the_gradient_of_convolution_on_other_devices():
     grid, ptr = voxels([20, 9], 0, side=4)
     x, weight = torch.randn(29, 2).double().requires_grad_(), torch.randn(27, 2, 3).double().requires_grad_()
-    assert torch.autograd.gradcheck(
-        _GatheringConvolution.apply, (x, ops.neighbour_table(grid, 3, ptr), weight)
-    )
+    assert torch.autograd.gradcheck(_GatheringConvolution.apply, (x, ops.neighbour_table(grid, 3, ptr), weight))
 
 
 @given(st.sampled_from([1, 5, 97, 3001]), seeds, widths, widths, st.booleans())
@@ -127,18 +123,14 @@ def test_mlp(count, seed, width):
 def test_gelu_is_the_exact_one_and_keeps_nan():
     x = torch.cat([torch.linspace(-12, 12, 4001), torch.tensor([-1e4, 1e4, torch.nan])])[:, None]
     exact = torch.nn.functional.gelu(x.double()).float()
-    torch.testing.assert_close(
-        ops.linear(x, torch.ones(1, 1), gelu=True), exact, atol=2e-6, rtol=1e-7, equal_nan=True
-    )
+    torch.testing.assert_close(ops.linear(x, torch.ones(1, 1), gelu=True), exact, atol=2e-6, rtol=1e-7, equal_nan=True)
 
 
 @given(sizes, seeds, st.sampled_from([1, 7, 48, 300]), st.integers(1, 3), st.sampled_from([4, 16, 18, 32]))
 def test_attention(sizes, seed, patch_size, heads, size):
     grid, ptr = voxels(sizes, seed)
     patches = ops.make_patches(ops.curve_order(grid, "hilbert", ptr=ptr), patch_size, ptr)
-    assert_matches_definition(
-        lambda qkv: ops.patch_attention(qkv, patches), torch.randn(len(grid), 3, heads, size)
-    )
+    assert_matches_definition(lambda qkv: ops.patch_attention(qkv, patches), torch.randn(len(grid), 3, heads, size))
 
 
 @pytest.mark.parametrize("spread", [3, 5, 12])
@@ -189,7 +181,4 @@ def test_bad_arguments_are_refused(call, cause):
 )
 def test_kernels_stay_in_bounds(tmp_path, cpu):
     settings = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)} | cpu
-    assert (
-        subprocess.run([sys.executable, "-m", "pytest", "-q", __file__], env=os.environ | settings).returncode
-        == 0
-    )
+    assert subprocess.run([sys.executable, "-m", "pytest", "-q", __file__], env=os.environ | settings).returncode == 0

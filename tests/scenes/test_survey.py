@@ -71,9 +71,7 @@ def test_a_village_has_every_class_and_roofs_above_its_ground(seed):
 
 def test_few_pulses_reach_the_floor_of_a_rainforest():
     clouds = [simulate_survey(seed, size=50, density=3, landscape="rainforest") for seed in range(7)]
-    assert (
-        0.005 < np.median([(cloud["classification"] == 2).sum() / pulses(cloud) for cloud in clouds]) < 0.06
-    )
+    assert 0.005 < np.median([(cloud["classification"] == 2).sum() / pulses(cloud) for cloud in clouds]) < 0.06
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -81,9 +79,7 @@ def test_a_tile_may_be_too_small_for_any_pulse(seed):
     assert len(simulate_survey(seed, size=0.5, density=0.001)) <= 7
 
 
-@pytest.mark.parametrize(
-    "arguments", [{"seed": -1}, {"landscape": "moon"}, {"size": 0}, {"density": float("nan")}]
-)
+@pytest.mark.parametrize("arguments", [{"seed": -1}, {"landscape": "moon"}, {"size": 0}, {"density": float("nan")}])
 def test_bad_arguments_are_refused(arguments):
     with pytest.raises(PointsmithError):
         simulate_survey(**{"seed": 0} | arguments)

@@ -10,9 +10,7 @@ from pointsmith.cli.terminal import print_scores, progress_bar
 def evaluate(
     truth: Annotated[list[str], typer.Argument(metavar="TRUTH...", help="Labelled files, folders or globs.")],
     model: Annotated[str | None, typer.Option(help=f"{options.MODEL_HELP} By default aerial.")] = None,
-    predicted: Annotated[
-        str | None, typer.Option(help="Or files that are already classified, paired by name.")
-    ] = None,
+    predicted: Annotated[str | None, typer.Option(help="Or files that are already classified, paired by name.")] = None,
     mapping: options.Map = None,
     ignore: options.Ignore = None,
     as_json: options.Json = False,

@@ -12,8 +12,7 @@ Row = tuple[str, object]
 
 
 def info(
-    file: Annotated[str, typer.Argument(help="A cloud, a model file or a built-in model.")],
-    as_json: Json = False,
+    file: Annotated[str, typer.Argument(help="A cloud, a model file or a built-in model.")], as_json: Json = False
 ) -> None:
     """Describe a cloud or a model."""
     from pointsmith.io import describe
@@ -49,8 +48,7 @@ def _cloud_rows(facts: dict[str, Any]) -> Iterator[Row]:
 def _model_rows(facts: dict[str, Any]) -> Iterator[Row]:
     preprocessing = facts["preprocessing"]
     features = [
-        f"{name} (optional)" if name in preprocessing["optional"] else name
-        for name in preprocessing["features"]
+        f"{name} (optional)" if name in preprocessing["optional"] else name for name in preprocessing["features"]
     ]
     yield from ((key, facts[key]) for key in ("description", "architecture") if facts[key])
     yield "grid size", f"{preprocessing['grid_size']:g} m"

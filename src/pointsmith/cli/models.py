@@ -19,8 +19,7 @@ def models(as_json: Json = False) -> None:
         print(json.dumps({"architectures": architectures, "models": trained}))
         return
     print_table(
-        [("architecture", "parameters"), *((name, f"{size / 1e6:.1f} M") for name, size in sizes.items())],
-        "<>",
+        [("architecture", "parameters"), *((name, f"{size / 1e6:.1f} M") for name, size in sizes.items())], "<>"
     )
     print()
     rows = [(model["name"], model["architecture"], model["description"]) for model in trained]

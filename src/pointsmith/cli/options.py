@@ -6,17 +6,12 @@ from typing import Annotated
 import typer
 
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda or cuda:N.")]
-Threads = Annotated[
-    int | None, typer.Option(min=1, max=1024, help="CPU threads. By default, one for each core.")
-]
-Overwrite = Annotated[
-    bool, typer.Option("--overwrite", help="Replace existing outputs. Inputs are never replaced.")
-]
+Threads = Annotated[int | None, typer.Option(min=1, max=1024, help="CPU threads. By default, one for each core.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing outputs. Inputs are never replaced.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Carry on from where a stopped run left off.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Map = Annotated[
-    list[str] | None,
-    typer.Option("--map", metavar="3,4:5", help="Treat classes 3 and 4 as 5. May be repeated."),
+    list[str] | None, typer.Option("--map", metavar="3,4:5", help="Treat classes 3 and 4 as 5. May be repeated.")
 ]
 Ignore = Annotated[
     list[str] | None, typer.Option(metavar="1,7", help="Leave out points whose true class is one of these.")

@@ -19,13 +19,10 @@ class Reclassify(StrEnum):
 
 def predict(
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help="Files, folders or globs.")],
-    output: Annotated[
-        str, typer.Option("--output", "-o", help="A file for one input file, and otherwise a folder.")
-    ],
+    output: Annotated[str, typer.Option("--output", "-o", help="A file for one input file, and otherwise a folder.")],
     model: Annotated[str, typer.Option(help=MODEL_HELP)] = "aerial",
     reclassify: Annotated[
-        Reclassify,
-        typer.Option(help="'known' leaves alone the classes that the model cannot write, such as water."),
+        Reclassify, typer.Option(help="'known' leaves alone the classes that the model cannot write, such as water.")
     ] = Reclassify.known,
     device: Device = "auto",
     threads: Threads = None,

@@ -72,11 +72,7 @@ def print_table(rows: Iterable[Sequence[object]], align: str) -> None:
     cells = [[printable(value) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        print(
-            "  ".join(
-                f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)
-            ).rstrip()
-        )
+        print("  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, align, widths, strict=True)).rstrip())
 
 
 def percent(share: float | None) -> str:
@@ -86,22 +82,13 @@ def percent(share: float | None) -> str:
 def print_scores(scores: Mapping[str, Any], *, confusion: bool = True) -> None:
     classes = scores["classes"]
     rows = [
-        [
-            code,
-            each["name"],
-            f"{each['points']:,}",
-            *(percent(each[key]) for key in ("iou", "precision", "recall")),
-        ]
+        [code, each["name"], f"{each['points']:,}", *(percent(each[key]) for key in ("iou", "precision", "recall"))]
         for code, each in classes.items()
     ]
     print_table([["class", "name", "points", "IoU", "precision", "recall"], *rows], "><>>>>")
-    print(
-        f"\nmIoU {percent(scores['miou'])}, accuracy {percent(scores['accuracy'])}, on {scores['points']:,} points"
-    )
+    print(f"\nmIoU {percent(scores['miou'])}, accuracy {percent(scores['accuracy'])}, on {scores['points']:,} points")
     if confusion:
         header = ["true \\ predicted", *(code if code >= 0 else "none" for code in scores["predicted"])]
-        rows = [
-            [code, *(f"{n:,}" for n in row)] for code, row in zip(classes, scores["confusion"], strict=True)
-        ]
+        rows = [[code, *(f"{n:,}" for n in row)] for code, row in zip(classes, scores["confusion"], strict=True)]
         print()
         print_table([header, *rows], ">" * len(header))

@@ -25,9 +25,7 @@ def train(
         list[str] | None,
         typer.Option(metavar="A,B", help="Of colour, intensity, returns, normals and any field; or none."),
     ] = None,
-    names: Annotated[
-        list[str] | None, typer.Option(metavar="CODE:NAME,...", help="Names for classes.")
-    ] = None,
+    names: Annotated[list[str] | None, typer.Option(metavar="CODE:NAME,...", help="Names for classes.")] = None,
     mapping: options.Map = None,
     ignore: options.Ignore = None,
     seed: Annotated[int, typer.Option(min=0, max=2**63 - 1, help="For the first weights and the crops.")] = 0,
@@ -44,11 +42,7 @@ def train(
     for option, value in {"--minutes": minutes, "--grid": grid}.items():
         if value is not None and not value > 0:
             raise typer.BadParameter("it must be more than 0.", param_hint=option)
-    merged, ignored, named = (
-        options.parse_map(mapping),
-        options.parse_ignore(ignore),
-        options.parse_names(names),
-    )
+    merged, ignored, named = (options.parse_map(mapping), options.parse_ignore(ignore), options.parse_names(names))
     from pointsmith.training import front
 
     options.use_threads(threads)

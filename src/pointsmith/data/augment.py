@@ -33,9 +33,7 @@ def augment(points: Points, preprocessing: Preprocessing, rng: Rng) -> Points:
 def rotation(rng: Rng) -> Array:
     """About z, and mirrored half the time. It multiplies row vectors."""
     angle, hand = rng.uniform(0, 2 * np.pi), rng.choice((-1, 1))
-    return np.array(
-        [[np.cos(angle), np.sin(angle), 0], [-hand * np.sin(angle), hand * np.cos(angle), 0], [0, 0, 1]]
-    )
+    return np.array([[np.cos(angle), np.sin(angle), 0], [-hand * np.sin(angle), hand * np.cos(angle), 0], [0, 0, 1]])
 
 
 def transformed(rows: Array, matrix: Iterable[Array]) -> Array:

@@ -18,9 +18,7 @@ def cell_keys(coordinates: Array, size: float, origin: Array | None = None) -> A
 
 def group(keys: Array) -> tuple[Array, Array]:
     """The rows in the order of their keys, and where each key's rows start there, then the end."""
-    order = np.argsort(
-        keys.astype(np.uint16) if keys.max() < 2**16 else keys, kind="stable"
-    )  # 16 bits: radix sort
+    order = np.argsort(keys.astype(np.uint16) if keys.max() < 2**16 else keys, kind="stable")  # 16 bits: radix sort
     return order, np.flatnonzero(np.diff(keys[order], prepend=-1, append=-1))
 
 

@@ -117,12 +117,7 @@ class Other(Feature):
         return (values - self.mean) / self.spread
 
 
-STANDARD: dict[str, type[Feature]] = {
-    "colour": Colour,
-    "intensity": Intensity,
-    "returns": Returns,
-    "normals": Normals,
-}
+STANDARD: dict[str, type[Feature]] = {"colour": Colour, "intensity": Intensity, "returns": Returns, "normals": Normals}
 
 
 def channel_slices(names: Iterable[str]) -> dict[str, slice]:

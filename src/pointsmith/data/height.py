@@ -30,11 +30,7 @@ def height_features(pos: Floats) -> Floats:
 
 def _columns(pos: Floats, side: int) -> tuple[Floats, Floats, Ints]:
     shape = (int(pos[:, 0].max()) // side + 1, int(pos[:, 1].max()) // side + 1)
-    rasters = (
-        np.full((*shape, 3), np.inf, np.float32),
-        np.full(shape, -np.inf, np.float32),
-        np.zeros(shape, np.int32),
-    )
+    rasters = (np.full((*shape, 3), np.inf, np.float32), np.full(shape, -np.inf, np.float32), np.zeros(shape, np.int32))
     columns.scan_columns(pos, side, *rasters)
     return rasters
 

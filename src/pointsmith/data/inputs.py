@@ -16,9 +16,7 @@ _MARGIN = (2**0.5 - 1, 3**0.5 - 1, 5**0.5 - 2)
 
 
 def input_channels(preprocessing: Preprocessing) -> int:
-    return height.CHANNELS + sum(
-        where.stop - where.start for where in channel_slices(preprocessing.features).values()
-    )
+    return height.CHANNELS + sum(where.stop - where.start for where in channel_slices(preprocessing.features).values())
 
 
 def make_batch(clouds: Sequence[tuple[Array, Array]], grid_size: float) -> PointBatch:

@@ -16,8 +16,7 @@ class LabelRules:
     def __init__(self, map: Mapping[int, int] | None = None, ignore: Iterable[int] = ()) -> None:
         self.map, self.ignore = dict(map or {}), sorted(set(ignore))
         if not all(
-            isinstance(code, int | np.integer) and code >= 0
-            for code in (*self.map, *self.map.values(), *self.ignore)
+            isinstance(code, int | np.integer) and code >= 0 for code in (*self.map, *self.map.values(), *self.ignore)
         ):
             raise PointsmithError("map and ignore take class codes, which are whole numbers from 0 up.")
 

@@ -10,7 +10,8 @@ from pointsmith.data.fields import Array
 
 _BLOCK = 24  # cells; a gap of twice this always parts a cluster from the scene, and less than this never does
 _SHARE = 0.1  # a cluster with this much of the largest one's points is scene, wherever it is
-_AROUND = 48
+_AROUND = 48  # blocks of the scene that a cluster is compared with
+_TRUNKS = 3  # blocks; a wide cluster this much further down may be the ground beneath a closed canopy
 
 
 def find_strays(xyz: Array, grid_size: float) -> Array:
@@ -32,12 +33,11 @@ def find_strays(xyz: Array, grid_size: float) -> Array:
     verdicts = np.zeros(len(xyz), np.int8)
     if apart.any():
         scene = blocks[~apart]
-        distances, near = KDTree(scene[:, :2]).query(
-            blocks[apart, :2], range(1, min(_AROUND, len(scene)) + 1)
-        )
+        distances, near = KDTree(scene[:, :2]).query(blocks[apart, :2], range(1, min(_AROUND, len(scene)) + 1))
         heights, z = scene[near, 2], blocks[apart, 2]
         slack = 1 + distances[:, 0]  # land may rise or fall across a gap in the data
+        wide = np.bincount(cluster)[cluster[apart]] > _SHARE * len(np.unique(scene[:, :2], axis=0))
         sides = np.zeros(len(blocks), np.int8)
-        sides[apart] = (z > heights.max(1) + slack).astype(np.int8) - (z < heights.min(1) - slack)
+        sides[apart] = (z > heights.max(1) + slack).astype(np.int8) - (z < heights.min(1) - slack - _TRUNKS * wide)
         verdicts[order] = np.repeat(sides, counts)
     return verdicts

@@ -32,9 +32,7 @@ class Bins:
             chunk = self._read([(first, last)])
             order, starts = group(cell_keys(chunk[:, :2], size, self.origin))
             self._write(first, chunk := chunk.take(order, axis=0))
-            runs.append(
-                np.column_stack([self.place(chunk[starts[:-1]]), first + starts[:-1], first + starts[1:]])
-            )
+            runs.append(np.column_stack([self.place(chunk[starts[:-1]]), first + starts[:-1], first + starts[1:]]))
         self._runs = np.concatenate(runs)
 
     def place(self, rows: Array) -> Array:
@@ -50,9 +48,7 @@ class Bins:
         """The rows of a rectangle of bins, bounds included."""
         first, last = self._runs[inside(self._runs, low, high), 2:].T
         breaks = first[1:] != last[:-1]
-        return self._read(
-            list(zip(first[np.append(True, breaks)], last[np.append(breaks, True)], strict=True))
-        )
+        return self._read(list(zip(first[np.append(True, breaks)], last[np.append(breaks, True)], strict=True)))
 
     def close(self) -> None:
         self._file.close()

@@ -45,9 +45,7 @@ def classify_file(
     outcome = Outcome(len(labels), notes)
 
     def choose(rows: slice, present: Array) -> Array:
-        protected = (
-            np.zeros(len(present), bool) if reclassify_all else ~np.isin(present, [*_OPEN, *model.classes])
-        )
+        protected = np.zeros(len(present), bool) if reclassify_all else ~np.isin(present, [*_OPEN, *model.classes])
         chosen = np.where(protected | (labels[rows] == UNLABELLED), present, labels[rows])
         kept, counts = np.unique(present[protected], return_counts=True)
         outcome.kept.update(dict(zip(kept.tolist(), counts.tolist(), strict=True)))

@@ -64,9 +64,7 @@ class Model:
         with atomic(path) as temporary:
             temporary.write_bytes(safetensors.torch.save(weights, {MODEL_KEY: self.record.model_dump_json()}))
 
-    def predict(
-        self, source: Cloud | AnyPath, *, progress: Callable[[int], object] | None = None
-    ) -> Prediction:
+    def predict(self, source: Cloud | AnyPath, *, progress: Callable[[int], object] | None = None) -> Prediction:
         """Label every point of a cloud, or of a file without loading it. Its present labels play no part.
 
         `progress` is told the number of points in each finished tile.
@@ -101,9 +99,7 @@ class Model:
                 self.network.train(was_training)
         return Prediction(labels)
 
-    def _label_tile(
-        self, bins: Bins, features: FileFeatures, tile: tuple[Array, Array]
-    ) -> tuple[Array, Array]:
+    def _label_tile(self, bins: Bins, features: FileFeatures, tile: tuple[Array, Array]) -> tuple[Array, Array]:
         preprocessing, (low, high) = self.record.preprocessing, tile
         rows = bins.within(low - 1, high + 1)
         own = inside(bins.place(rows), low, high)
@@ -119,9 +115,7 @@ class Model:
                     part[:, :3], own[members], preprocessing.grid_size, preprocessing.point_budget
                 ):
                     seen = part if len(shown) == len(part) else part.take(shown, axis=0)
-                    codes[members[shown[kept]]] = self._classify(seen[:, :3], features.encode(seen[:, 4:]))[
-                        kept
-                    ]
+                    codes[members[shown[kept]]] = self._classify(seen[:, :3], features.encode(seen[:, 4:]))[kept]
         return rows[own, 3].astype(np.int64), codes[own]
 
     @torch.inference_mode()
@@ -168,9 +162,7 @@ def _side_by_side(
     if workers <= 1:
         yield from map(label, tiles)
         return
-    pool = ThreadPoolExecutor(
-        workers, initializer=torch.set_num_threads, initargs=(round(threads / workers),)
-    )
+    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(round(threads / workers),))
     try:
         yield from pool.map(label, tiles)
     finally:

@@ -51,9 +51,7 @@ def locate(model: AnyPath) -> Path:
     if isinstance(model, str) and model in BUILT_IN:
         return BUILT_IN[model]
     if not os.path.isfile(model):  # noqa: PTH113 (never raises)
-        raise PointsmithError(
-            f"there is no model {model}: give a model file, or one of: {', '.join(BUILT_IN)}."
-        )
+        raise PointsmithError(f"there is no model {model}: give a model file, or one of: {', '.join(BUILT_IN)}.")
     return Path(model)
 
 
@@ -70,18 +68,8 @@ def opened(path: Path, key: str, kind: str, framework: str = "np") -> Iterator[t
             yield header, file
     except ValidationError as error:
         fault = error.errors()[0]
-        raise PointsmithError(
-            f"{path} is damaged: {'.'.join(map(str, fault['loc']))}: {fault['msg']}."
-        ) from None
-    except (
-        SafetensorError,
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        ArithmeticError,
-        RuntimeError,
-    ) as error:
+        raise PointsmithError(f"{path} is damaged: {'.'.join(map(str, fault['loc']))}: {fault['msg']}.") from None
+    except (SafetensorError, OSError, ValueError, LookupError, TypeError, ArithmeticError, RuntimeError) as error:
         cause = str(error).partition("\n")[0]
         raise PointsmithError(f"{path} is cut short, damaged or not a {kind} ({cause}).") from None
 
@@ -90,6 +78,4 @@ def describe_model(model: AnyPath) -> dict[str, Any]:
     """The record of a model, ready for JSON, without reading its weights."""
     with opened(locate(model), MODEL_KEY, "model") as (header, _):
         record = ModelRecord.model_validate(header)
-    return record.model_dump(mode="json") | {
-        "classes": dict(zip(map(str, record.codes), record.names, strict=True))
-    }
+    return record.model_dump(mode="json") | {"classes": dict(zip(map(str, record.codes), record.names, strict=True))}

@@ -58,9 +58,7 @@ _RENAMES = (
 )
 
 
-def from_pointcept(
-    config: Mapping[str, Any], state_dict: Mapping[str, Tensor], version: str = "1.5.1"
-) -> Network:
+def from_pointcept(config: Mapping[str, Any], state_dict: Mapping[str, Tensor], version: str = "1.5.1") -> Network:
     """A network in eval mode that computes what Pointcept's does on one cloud at a time.
 
     Args:
@@ -74,9 +72,7 @@ def from_pointcept(
         raise PointsmithError(f"cannot import {kinds}: only {' and '.join(_TASKS)} on PT-v3m1 are supported.")
     for option, released in _FIXED.items():
         if backbone.get(option, released) != released:
-            raise PointsmithError(
-                f"{option}={backbone[option]} is not supported: only {option}={released} is."
-            )
+            raise PointsmithError(f"{option}={backbone[option]} is not supported: only {option}={released} is.")
 
     weights = {_rename(key): _relayout(value) for key, value in state_dict.items()}
     # Pointcept's own defaults, where they are not the paper's.
@@ -87,10 +83,10 @@ def from_pointcept(
     if backbone.get("cls_mode") or backbone.get("enc_mode"):
         arguments["dec_depths"] = ()
     encoder_patches = list(arguments["patch_sizes"][:-1])
-    if arguments["dec_depths"] and list(backbone.get("dec_patch_size", encoder_patches)) != encoder_patches:
-        # With flash attention, the authors' decoder reuses the encoder's patches whatever it is told.
-        if not backbone.get("enable_flash", True):
-            raise PointsmithError("dec_patch_size must equal enc_patch_size when enable_flash is off.")
+    differ = arguments["dec_depths"] and list(backbone.get("dec_patch_size", encoder_patches)) != encoder_patches
+    # With flash attention, the authors' decoder reuses the encoder's patches whatever it is told.
+    if differ and not backbone.get("enable_flash", True):
+        raise PointsmithError("dec_patch_size must equal enc_patch_size when enable_flash is off.")
 
     network = create_model("ptv3-base", task=_TASKS[config["type"]], **arguments, **_behaviour(version))
     load_strictly(network, weights, "the state dict")
@@ -100,9 +96,7 @@ def from_pointcept(
 def _behaviour(version: str) -> dict[str, Any]:
     found = re.fullmatch(r"v?(\d+)\.(\d+)(?:\.(\d+))?", version)
     if not found and version not in ("main", "current"):
-        raise PointsmithError(
-            f"version must be a Pointcept release such as '1.5.1', or 'main', not {version!r}."
-        )
+        raise PointsmithError(f"version must be a Pointcept release such as '1.5.1', or 'main', not {version!r}.")
     release = tuple(map(int, found.groups("0"))) if found else (1, 6, 0)
     return {
         "stale": ("mlp", "skip") if release <= (1, 5, 1) else ("skip",),
@@ -123,21 +117,16 @@ def _relayout(value: Tensor) -> Tensor:
 
 def _read_shapes(weights: Mapping[str, Tensor]) -> dict[str, Any]:
     def stages(side: str, first: str) -> tuple[list[int], list[int]]:
-        widths, depths = [], []
-        while (prefix := f"unet.{side}.{len(widths)}") and any(
-            key.startswith(f"{prefix}.") for key in weights
-        ):
+        widths: list[int] = []
+        depths = []
+        while (prefix := f"unet.{side}.{len(widths)}") and any(key.startswith(f"{prefix}.") for key in weights):
             widths.append(len(weights.get(f"{prefix}.{first}.norm.weight", weights["stem.norm.weight"])))
-            depths.append(
-                sum(bool(re.fullmatch(rf"{prefix}\.blocks\.\d+\.mlp\.fc1\.weight", key)) for key in weights)
-            )
+            depths.append(sum(bool(re.fullmatch(rf"{prefix}\.blocks\.\d+\.mlp\.fc1\.weight", key)) for key in weights))
         return widths, depths
 
     last_layer = weights.get("head.weight", weights.get("head.8.weight"))
     if last_layer is None or not {"stem.conv.weight", "stem.norm.weight"} <= weights.keys():
-        raise PointsmithError(
-            "the state dict has no PTv3 stem or no head: pass a checkpoint's 'state_dict' entry."
-        )
+        raise PointsmithError("the state dict has no PTv3 stem or no head: pass a checkpoint's 'state_dict' entry.")
     (channels, depths), (dec_channels, dec_depths) = stages("encoder", "down"), stages("decoder", "up.skip")
     return {
         "in_channels": weights["stem.conv.weight"].shape[1],

@@ -23,9 +23,7 @@ def check_outputs(paths: Iterable[Path], inputs: Iterable[AnyPath], overwrite: b
         with _writing(path):
             identity = _identity(path)
             if identity in protected:
-                raise PointsmithError(
-                    f"{path} would replace the input {protected[identity]}. Choose another output."
-                )
+                raise PointsmithError(f"{path} would replace the input {protected[identity]}. Choose another output.")
             _check_place(path)
             if path.exists() and not overwrite:
                 raise PointsmithError(f"{path} already exists. Pass --overwrite to replace it.")

@@ -58,18 +58,14 @@ class PatchAttention(Residual):
             return self._attend(x, level.grid, patches, residual)
         # A few patches at a time, so that q, k and v stay in cache and never take fresh memory.
         out = empty_like(x.float())
-        for members, borrowed, part in patches.parts(rows):
+        for members, part in patches.parts(rows):
             grid = level.grid if self.bias is None else level.grid[members]
             result = self._attend(x.index_select(0, members), grid, part, residual)
-            out.numpy()[members[borrowed:].numpy()] = floats(result[borrowed:])  # NumPy copies whole rows
+            out.numpy()[members.numpy()] = floats(result)  # NumPy copies whole rows
         return out
 
     def _attend(self, x: Tensor, grid: Tensor, patches: ops.Patches, residual: bool) -> Tensor:
         qkv = ops.linear(x, self.qkv.weight, self.qkv.bias, norm=self.norm.operands)
         bias = None if self.bias is None else self.bias(grid, patches).to(qkv.dtype)
-        mixed = ops.patch_attention(
-            qkv.unflatten(1, (3, self.heads, -1)), patches, scale=self.scale, bias=bias
-        )
-        return ops.linear(
-            mixed.flatten(1), self.proj.weight, self.proj.bias, residual=x if residual else None
-        )
+        mixed = ops.patch_attention(qkv.unflatten(1, (3, self.heads, -1)), patches, scale=self.scale, bias=bias)
+        return ops.linear(mixed.flatten(1), self.proj.weight, self.proj.bias, residual=x if residual else None)

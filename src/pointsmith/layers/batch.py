@@ -50,7 +50,5 @@ def _map_tensors(value: Any, function: Any) -> Any:
     if isinstance(value, tuple):
         return tuple(_map_tensors(item, function) for item in value)
     if is_dataclass(value) and not isinstance(value, type):
-        return replace(
-            value, **{f.name: _map_tensors(getattr(value, f.name), function) for f in fields(value)}
-        )
+        return replace(value, **{f.name: _map_tensors(getattr(value, f.name), function) for f in fields(value)})
     return value

@@ -14,9 +14,7 @@ class SubmanifoldConv(nn.Module):
     def __init__(self, in_channels: int, out_channels: int, kernel_size: int = 3, bias: bool = True) -> None:
         super().__init__()
         bound = (kernel_size**3 * in_channels) ** -0.5
-        self.weight = nn.Parameter(
-            torch.empty(kernel_size**3, in_channels, out_channels).uniform_(-bound, bound)
-        )
+        self.weight = nn.Parameter(torch.empty(kernel_size**3, in_channels, out_channels).uniform_(-bound, bound))
         self.bias = nn.Parameter(torch.empty(out_channels).uniform_(-bound, bound)) if bias else None
 
     def forward(self, x: Tensor, neighbours: Tensor) -> Tensor:

@@ -63,9 +63,7 @@ class GridPlanner:
             shifts = [bits if bits <= depth else 0 for depth in depths]  # as the authors' code does
             depths = [depth - shift for depth, shift in zip(depths, shifts, strict=True)]
             same = len(set(shifts)) == 1
-            grid = grid >> (
-                shifts[0] if same else grid.new_tensor(shifts)[cloud_of_rows(ptr, len(grid)), None]
-            )
+            grid = grid >> (shifts[0] if same else grid.new_tensor(shifts)[cloud_of_rows(ptr, len(grid)), None])
             merged = ops.find_runs(grid, ptr)
             grid, ptr = grid.index_select(0, merged.starts[:-1]), torch.searchsorted(merged.starts, ptr)
             orders = [ops.curve_order(grid, curve, depths, ptr) for curve in self.curves]
@@ -73,9 +71,7 @@ class GridPlanner:
             patches = tuple(replace(cuts, order=along) for along in orders)
             levels.append(Level(grid, ptr, merged, ops.neighbour_table(grid, 3, ptr), patches))
         finest = levels[0]
-        stem = (
-            None if self.stem_kernel == 3 else ops.neighbour_table(finest.grid, self.stem_kernel, finest.ptr)
-        )
+        stem = None if self.stem_kernel == 3 else ops.neighbour_table(finest.grid, self.stem_kernel, finest.ptr)
         inverse = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
         return replace(batch, plan=GridPlan(self, order, inverse, stem, tuple(levels)))
 

@@ -23,7 +23,5 @@ class UNet(nn.Module):
         for stage, level in zip(self.encoder, levels, strict=True):
             features.append(x := stage(x, level))
         for depth in reversed(range(len(self.decoder))):
-            features.append(
-                self.decoder[depth](features.pop(), features.pop(), levels[depth], levels[depth + 1])
-            )
+            features.append(self.decoder[depth](features.pop(), features.pop(), levels[depth], levels[depth + 1]))
         return features

@@ -123,19 +123,11 @@ class PointTransformerV3(Network):
         stale: Sequence[Stale] = (),
     ) -> None:
         super().__init__()
-        require(
-            task in ("segmentation", "classification"),
-            f"ptv3 does segmentation or classification, not {task!r}.",
-        )
+        require(task in ("segmentation", "classification"), f"ptv3 does segmentation or classification, not {task!r}.")
         require(min(in_channels, num_classes) > 0, "in_channels and num_classes must be at least 1.")
         require(set(stale) <= {"mlp", "skip"}, f"stale takes 'mlp' and 'skip', not {stale!r}.")
-        require(
-            depth_rule in ("fixed", "max", "max+1"), f"depth_rule is fixed, max or max+1, not {depth_rule!r}."
-        )
-        require(
-            all(s > 0 and s.bit_count() == 1 for s in strides),
-            f"strides must be powers of two, not {strides}.",
-        )
+        require(depth_rule in ("fixed", "max", "max+1"), f"depth_rule is fixed, max or max+1, not {depth_rule!r}.")
+        require(all(s > 0 and s.bit_count() == 1 for s in strides), f"strides must be powers of two, not {strides}.")
         self.per_point, self.shuffle_curves = task == "segmentation", shuffle_curves
         if not (self.per_point and dec_depths):
             dec_depths = dec_channels = dec_heads = ()
@@ -143,10 +135,7 @@ class PointTransformerV3(Network):
         dec_heads = dec_heads or [max(1, width // 16) for width in dec_channels]
         lengths = {len(channels), len(depths), len(heads), len(patch_sizes), len(strides) + 1}
         lengths |= {len(values) + 1 for values in (dec_channels, dec_depths, dec_heads) if dec_depths}
-        require(
-            len(lengths) == 1,
-            "give the encoder a value for each level, and strides and the decoder one fewer.",
-        )
+        require(len(lengths) == 1, "give the encoder a value for each level, and strides and the decoder one fewer.")
         self.planner = GridPlanner(
             grid_size, tuple(strides), tuple(patch_sizes), tuple(curves), depth_rule, stem_kernel
         )
@@ -179,9 +168,7 @@ class PointTransformerV3(Network):
         refined = self.per_point and point_channels
         self.point_up = Unpool(width, point_channels, point_channels) if refined else None
         self.point_out = Dense(point_channels, point_channels) if refined else nn.Identity()
-        self.head = (
-            Linear(refined or width, num_classes) if self.per_point else classifier(channels[-1], num_classes)
-        )
+        self.head = Linear(refined or width, num_classes) if self.per_point else classifier(channels[-1], num_classes)
 
     def forward_features(self, batch: PointBatch) -> Tensor:
         plan = self.plan(batch).plan
@@ -197,19 +184,12 @@ class PointTransformerV3(Network):
         *finer, x = self.unet(x, levels)
 
         if not self.per_point:
-            require(
-                len(x) >= len(batch.ptr) - 1 and levels[-1].ptr.diff().all(),
-                "cannot classify an empty cloud.",
-            )
+            require(len(x) >= len(batch.ptr) - 1 and levels[-1].ptr.diff().all(), "cannot classify an empty cloud.")
             return ops.pool(x, runs_of_clouds(levels[-1].ptr, len(x)), "mean")
         while finer:
             cells = levels[len(finer)].merged
             x = torch.cat([finer.pop(), ops.unpool(x, cells)], 1)
-        x = (
-            ops.unpool(x, voxels)
-            if self.point_up is None
-            else self.point_out(self.point_up(x, points, voxels)[0])
-        )
+        x = ops.unpool(x, voxels) if self.point_up is None else self.point_out(self.point_up(x, points, voxels)[0])
         return ops.permute(x, plan.inverse, plan.order)
 
 
@@ -220,9 +200,7 @@ def _ramp(highest: float, depths: Sequence[int]) -> list[list[float]]:
 
 
 def _with_shuffled_curves(level: Level) -> Level:
-    return replace(
-        level, patches=tuple(level.patches[i] for i in torch.randperm(len(level.patches)).tolist())
-    )
+    return replace(level, patches=tuple(level.patches[i] for i in torch.randperm(len(level.patches)).tolist()))
 
 
 # The small sizes are for laptops: coarse voxels with a level of points beneath them, and short patches.

@@ -34,15 +34,13 @@ class Patches:
         """(P, longest) rows of each patch's keys. Short patches repeat their last."""
         return self.order[self.ranks().minimum(self.bounds[:, 2:] - 1)]
 
-    def parts(self, rows: int) -> Iterator[tuple[Tensor, int, "Patches"]]:
-        """Groups of patches with about so many rows, each as a problem of its own.
-
-        Yields a group's rows, how many of the first are only borrowed as keys, and its patches over those rows.
-        """
-        for bounds in self.bounds.split(max(1, rows // self.longest)):
-            first, asking, end = int(bounds[0, 0]), int(bounds[0, 1]), int(bounds[-1, 2])
+    def parts(self, rows: int) -> Iterator[tuple[Tensor, "Patches"]]:
+        """Groups of patches with about so many rows: each group's rows, and its patches over those alone."""
+        borrows_nothing = (self.bounds[:, 0] == self.bounds[:, 1]).nonzero()[:, 0]
+        for bounds in self.bounds.tensor_split(borrows_nothing[:: max(1, rows // self.longest)][1:].tolist()):
+            first, end = int(bounds[0, 0]), int(bounds[-1, 2])
             own = replace(self, order=torch.arange(end - first, device=bounds.device), bounds=bounds - first)
-            yield self.order[first:end], asking - first, own
+            yield self.order[first:end], own
 
 
 def make_patches(order: Tensor, size: int, ptr: Tensor | None = None) -> Patches:
@@ -59,14 +57,10 @@ def make_patches(order: Tensor, size: int, ptr: Tensor | None = None) -> Patches
     end = (first_query + size).minimum(ptr[cloud + 1])
     first_key = (end - size).maximum(ptr[cloud])
     lengths = (end - first_key).unique().tolist()
-    return Patches(
-        order, torch.stack([first_key, first_query, end], 1), max(lengths, default=1), len(lengths) > 1
-    )
+    return Patches(order, torch.stack([first_key, first_query, end], 1), max(lengths, default=1), len(lengths) > 1)
 
 
-def patch_attention(
-    qkv: Tensor, patches: Patches, *, scale: float | None = None, bias: Tensor | None = None
-) -> Tensor:
+def patch_attention(qkv: Tensor, patches: Patches, *, scale: float | None = None, bias: Tensor | None = None) -> Tensor:
     """`softmax(scale * q @ k.T + bias) @ v` within each patch and head.
 
     `qkv` is (N, 3, heads, size), and the result (N, heads, size). `bias` is (P, heads, longest, longest),
@@ -100,9 +94,7 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, qkv: Tensor, patches: Patches, scale: float) -> Tensor:
         ctx.layout = (ints(patches.order), ints(patches.bounds), patches.longest, scale)
-        out, logsums = map(
-            torch.from_numpy, cpu.attend(rows(qkv), *ctx.layout, for_backward=ctx.needs_input_grad[0])
-        )
+        out, logsums = map(torch.from_numpy, cpu.attend(rows(qkv), *ctx.layout, for_backward=ctx.needs_input_grad[0]))
         ctx.save_for_backward(qkv, out, logsums)
         return out
 
@@ -110,4 +102,4 @@ class _Attention(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
         qkv, out, logsums = map(rows, ctx.saved_tensors)
-        return torch.from_numpy(cpu.attend_backward(qkv, *ctx.layout, out, logsums, rows(grad))), None, None
+        return torch.from_numpy(cpu.attend_backward(qkv, out, logsums, rows(grad), *ctx.layout)), None, None

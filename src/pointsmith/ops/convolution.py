@@ -10,16 +10,7 @@ from torch.nn import functional as F
 from pointsmith.kernels.cpu import chains, matmul, neighbours
 from pointsmith.ops.curves import MAX_DEPTH, curve_codes, curve_order
 from pointsmith.ops.dense import Norm, check_widths, finish, fusable, kernel_options, normalise
-from pointsmith.ops.dispatch import (
-    checked_ptr,
-    cloud_of_rows,
-    floats,
-    ints,
-    on_cpu_kernel,
-    require,
-    rows,
-    tuned,
-)
+from pointsmith.ops.dispatch import checked_ptr, cloud_of_rows, floats, ints, on_cpu_kernel, require, rows, tuned
 
 MAX_CLOUDS = 2**15 - 1  # a cloud's number shares a 63-bit key with 48 bits of position
 
@@ -66,17 +57,11 @@ def submanifold_conv(
     `x` is (N, in), `weight` is (taps, in, out), and `table` comes from `neighbour_table`.
     """
     require(
-        x.ndim == 2
-        and weight.ndim == 3
-        and (len(weight), len(x), weight.shape[1]) == (*table.shape, x.shape[1]),
+        x.ndim == 2 and weight.ndim == 3 and (len(weight), len(x), weight.shape[1]) == (*table.shape, x.shape[1]),
         f"features {tuple(x.shape)} and weights {tuple(weight.shape)} do not fit a table {tuple(table.shape)}.",
     )
     check_widths(len(x), weight.shape[2], bias, *(norm[:2] if norm else ()), residual=residual)
-    if (
-        on_cpu_kernel(x)
-        and (norm or residual is None)
-        and fusable(x, weight, bias, norm=norm, residual=residual)
-    ):
+    if on_cpu_kernel(x) and (norm or residual is None) and fusable(x, weight, bias, norm=norm, residual=residual):
         operands = (rows(x), ints(table, torch.int32), floats(weight), floats(bias))
         return torch.from_numpy(chains.convolve(*operands, gelu=gelu, **kernel_options(norm, residual)))
     if on_cpu_kernel(x):
@@ -112,9 +97,7 @@ class _CpuConvolution(torch.autograd.Function):
         (x, table, weight), wanted, upstream = ctx.saved_tensors, ctx.needs_input_grad, rows(grad)
         table = ints(table, torch.int32)
         return (
-            torch.from_numpy(chains.convolve(upstream, table, floats(_mirrored(weight))))
-            if wanted[0]
-            else None,
+            torch.from_numpy(chains.convolve(upstream, table, floats(_mirrored(weight)))) if wanted[0] else None,
             None,
             torch.from_numpy(matmul.weight_gradient(rows(x), upstream, table)) if wanted[2] else None,
         )

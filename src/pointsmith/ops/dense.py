@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
@@ -57,16 +56,10 @@ def mlp(
     _check(x.shape, hidden_weight, hidden_bias, norm, None)
     _check((len(x), len(hidden_weight)), weight, bias, None, residual)
     whole = len(hidden_weight) % UNIT == 0
-    if (
-        _has_kernel(x)
-        and whole
-        and fusable(x, hidden_weight, hidden_bias, weight, bias, norm=norm, residual=residual)
-    ):
+    if _has_kernel(x) and whole and fusable(x, hidden_weight, hidden_bias, weight, bias, norm=norm, residual=residual):
         hidden, steps = (floats(hidden_weight).T, floats(hidden_bias)), kernel_options(norm, residual)
         return torch.from_numpy(cpu.dense(rows(x), floats(weight).T, floats(bias), hidden=hidden, **steps))
-    return linear(
-        linear(x, hidden_weight, hidden_bias, norm=norm, gelu=True), weight, bias, residual=residual
-    )
+    return linear(linear(x, hidden_weight, hidden_bias, norm=norm, gelu=True), weight, bias, residual=residual)
 
 
 def normalise(x: Tensor, norm: Norm | None) -> Tensor:
@@ -83,16 +76,13 @@ def fusable(*tensors: Tensor | None, norm: Norm | None, residual: Tensor | None)
     return not needs_grad(*tensors, *extras) and all(t.shape[-1] % UNIT == 0 for t in extras)
 
 
-def kernel_options(norm: Norm | None, residual: Tensor | None) -> dict[str, NDArray[Any] | None]:
+def kernel_options(norm: Norm | None, residual: Tensor | None) -> dict[str, Any]:
     packed = norm and np.concatenate([floats(norm.weight), floats(norm.bias), [norm.eps]], dtype=np.float32)
     return {"norm": packed, "residual": floats(residual)}
 
 
 def check_widths(count: int, width: int, *vectors: Tensor | None, residual: Tensor | None = None) -> None:
-    require(
-        all(v is None or v.shape == (width,) for v in vectors),
-        f"biases and norms must have {width} channels.",
-    )
+    require(all(v is None or v.shape == (width,) for v in vectors), f"biases and norms must have {width} channels.")
     require(residual is None or residual.shape == (count, width), f"the residual must be {(count, width)}.")
 
 

@@ -52,9 +52,7 @@ def rows(x: Tensor) -> NDArray[Any]:
 
 
 def empty_like(x: Tensor) -> Tensor:
-    return (
-        torch.from_numpy(empty(*x.shape)) if x.is_cpu and x.dtype == torch.float32 else x.new_empty(x.shape)
-    )
+    return torch.from_numpy(empty(*x.shape)) if x.is_cpu and x.dtype == torch.float32 else x.new_empty(x.shape)
 
 
 def ints(x: Tensor, dtype: torch.dtype = torch.int64) -> NDArray[Any]:

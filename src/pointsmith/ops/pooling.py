@@ -9,16 +9,7 @@ from torch.autograd.function import once_differentiable
 
 from pointsmith.kernels.cpu import segments as cpu
 from pointsmith.ops.dense import check_widths, finish
-from pointsmith.ops.dispatch import (
-    checked_ptr,
-    cloud_of_rows,
-    empty_like,
-    ints,
-    on_cpu_kernel,
-    require,
-    rows,
-    tuned,
-)
+from pointsmith.ops.dispatch import checked_ptr, cloud_of_rows, empty_like, ints, on_cpu_kernel, require, rows, tuned
 
 
 @dataclass(frozen=True)
@@ -55,9 +46,7 @@ def runs_of_clouds(ptr: Tensor, count: int) -> Runs:
 
 def pool(x: Tensor, runs: Runs, reduce: Literal["max", "mean"] = "max") -> Tensor:
     """One row for each group of (rows, C) features."""
-    require(
-        x.ndim == 2 and len(x) == len(runs.group), f"x must be ({len(runs.group)}, C), not {tuple(x.shape)}."
-    )
+    require(x.ndim == 2 and len(x) == len(runs.group), f"x must be ({len(runs.group)}, C), not {tuple(x.shape)}.")
     shape = (len(runs.starts) - 1, x.shape[1])
     if on_cpu_kernel(x):
         pooled = _Reduce.apply(x, runs, reduce == "max")
@@ -105,9 +94,7 @@ class _Spread(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, runs: Runs, residual: Tensor | None) -> Tensor:
         ctx.runs = runs
-        return torch.from_numpy(
-            cpu.spread(rows(x), ints(runs.starts), None if residual is None else rows(residual))
-        )
+        return torch.from_numpy(cpu.spread(rows(x), ints(runs.starts), None if residual is None else rows(residual)))
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:

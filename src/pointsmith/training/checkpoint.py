@@ -52,9 +52,7 @@ class Run:
         """Keep the network's present weights if these, their scores, are the best so far."""
         if self.state.best is None or scores.miou >= self.state.best.miou:
             self.state.best = scores
-            self.best_weights = {
-                name: value.cpu().clone() for name, value in self.network.state_dict().items()
-            }
+            self.best_weights = {name: value.cpu().clone() for name, value in self.network.state_dict().items()}
 
     def save(self, path: Path) -> None:
         tensors = {f"network/{name}": value for name, value in self.network.state_dict().items()}
@@ -86,11 +84,7 @@ class Run:
 
 def _settings(state: dict[str, Any]) -> dict[str, Any]:
     model = state["model"]
-    chosen = {
-        "architecture": model["architecture"],
-        "classes": model["codes"],
-        "seed": state["recipe"]["seed"],
-    }
+    chosen = {"architecture": model["architecture"], "classes": model["codes"], "seed": state["recipe"]["seed"]}
     return state["data"] | model["preprocessing"] | chosen
 
 

@@ -16,9 +16,7 @@ from pointsmith.errors import PointsmithError
 from pointsmith.io import UNLABELLED, is_label_field, read, read_chunks
 from pointsmith.training.scores import Pairs, count_pairs
 
-_ROUND_SIZES = [
-    step * 10.0**power for power in range(-4, 3) for step in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
-]
+_ROUND_SIZES = [step * 10.0**power for power in range(-4, 3) for step in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)]
 _SAMPLE = 2_000_000  # points that the grid size is judged on
 
 
@@ -46,9 +44,7 @@ def field_scales(paths: Sequence[Path], names: Sequence[str]) -> dict[str, tuple
     scales = {}
     for name in (name for name in names if name not in STANDARD):
         file = FileFeatures([name])
-        values = np.concatenate(
-            [file.read(chunk)[0] for path in paths for chunk in read_chunks(path, file.wants)]
-        )
+        values = np.concatenate([file.read(chunk)[0] for path in paths for chunk in read_chunks(path, file.wants)])
         scales[name] = (float(values.mean(dtype=np.float64)), float(values.std(dtype=np.float64)) or 1.0)
     return scales
 
@@ -59,7 +55,7 @@ def read_points(path: Path, features: FileFeatures, rules: LabelRules) -> Points
     values = np.column_stack([np.empty((len(cloud), 0)), *features.read(cloud)])
     features.check(cloud.name, list(cloud.fields))
     points = Points(cloud.xyz * cloud.metres_per_unit, features.encode(values), rules.truth(cloud))
-    points = points.select(np.isfinite(points.xyz).all(1))
+    points = points.select(np.isfinite(points.xyz.sum(1)))
     return replace(points, xyz=points.xyz - np.median(points.xyz[:: 1 + len(points) // 1000], axis=0))
 
 
@@ -80,7 +76,7 @@ def choose_grid(clouds: Sequence[Points], points_per_voxel: float) -> float:
 
 
 def _voxel_count(xyz: Array, size: float) -> int:
-    return 1 + np.count_nonzero(np.diff(np.sort(cell_keys(xyz, size))))
+    return 1 + int(np.count_nonzero(np.diff(np.sort(cell_keys(xyz, size)))))
 
 
 def voxel_majorities(clouds: Sequence[Points], preprocessing: Preprocessing) -> Pairs:

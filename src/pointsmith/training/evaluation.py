@@ -51,9 +51,7 @@ def compare(
     pairs: Pairs = Counter()
     for path in labelled_files(truth, rules):
         other, end = partners[path], 0
-        for ours, theirs in zip(
-            read_chunks(path, is_label_field), read_chunks(other, is_label_field), strict=True
-        ):
+        for ours, theirs in zip(read_chunks(path, is_label_field), read_chunks(other, is_label_field), strict=True):
             if (moved := (np.abs(ours.xyz - theirs.xyz) > _TOLERANCE).any(1)).any():
                 raise PointsmithError(
                     f"{other} and {path} hold different points, or the same in another order: "
@@ -94,21 +92,15 @@ def _partners(predicted: Inputs, truth: Inputs) -> dict[Path, Path]:
     for path, relative in candidates:
         by_path[stem(relative)].append(path)
         by_name[stem(relative).name].append(path)
-    named_alone = len(wanted) == 1 and [str(Path(str(predicted)))] == [
-        str(found.path) for found in candidates
-    ]
+    named_alone = len(wanted) == 1 and [str(Path(str(predicted)))] == [str(found.path) for found in candidates]
     partners: dict[Path, Path] = {}
     for path, relative in wanted:
-        matches = (
-            [candidates[0].path] if named_alone else by_path[stem(relative)] or by_name[stem(relative).name]
-        )
+        matches = [candidates[0].path] if named_alone else by_path[stem(relative)] or by_name[stem(relative).name]
         matches = [match for match in matches if match.name == path.name] or matches
         if len(matches) != 1:
             found = f"both {matches[0]} and {matches[1]}" if matches else "no file of that name"
             raise PointsmithError(f"cannot pair {path} with a prediction: {predicted} holds {found}.")
         if (ours := count_points(path)) != (theirs := count_points(matches[0])):
-            raise PointsmithError(
-                f"{matches[0]} has {theirs:,} points and {path} has {ours:,}: they must be the same."
-            )
+            raise PointsmithError(f"{matches[0]} has {theirs:,} points and {path} has {ours:,}: they must be the same.")
         partners[path] = matches[0]
     return partners

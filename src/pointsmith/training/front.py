@@ -115,11 +115,7 @@ def train(
                 )
         draw = ScanCrops(scans, run.state.recipe.crop_voxels)
         samples = Samples(
-            draw,
-            torch.eye(len(record.codes), dtype=torch.bool),
-            preprocessing,
-            network.planner,
-            run.state.recipe,
+            draw, torch.eye(len(record.codes), dtype=torch.bool), preprocessing, network.planner, run.state.recipe
         )
         validate = partial(score_on_val, Model(network, record)) if val_paths else None
         Trainer(run, samples, target, validate=validate, checkpoint=checkpoint, progress=progress).fit()
@@ -138,10 +134,7 @@ def _split(data: Inputs, val: Inputs | None, rules: LabelRules) -> tuple[list[Pa
     paths, val_paths = labelled_files(data, rules), labelled_files(val, rules) if val else []
     held_out = {path.resolve() for path in val_paths}
     kept = [path for path in paths if path.resolve() not in held_out]
-    require(
-        kept,
-        f"{paths[0]} is in the validation data too, which leaves nothing to train on. Keep the two apart.",
-    )
+    require(kept, f"{paths[0]} is in the validation data too, which leaves nothing to train on. Keep the two apart.")
     if len(kept) < len(paths):
         log.info("left %d validation files out of the training data", len(paths) - len(kept))
     return kept, val_paths
@@ -152,10 +145,7 @@ def _claim(output: AnyPath | None, sources: list[Path], resume: bool, overwrite:
     if output is None:
         require(not resume, "to resume, give the output of the run that was stopped.")
         return None
-    require(
-        not is_cloud(Path(output)),
-        f"{output} is the name of a point cloud. End a model's name in .safetensors.",
-    )
+    require(not is_cloud(Path(output)), f"{output} is the name of a point cloud. End a model's name in .safetensors.")
     check_output(output, sources, overwrite or resume)
     checkpoint = checkpoint_path(Path(output))
     if resume and not checkpoint.exists():
@@ -163,9 +153,7 @@ def _claim(output: AnyPath | None, sources: list[Path], resume: bool, overwrite:
             f"there is no {checkpoint} to resume from. To train a finished model further, use --init."
         )
     if checkpoint.exists() and not (resume or overwrite):
-        raise PointsmithError(
-            f"{checkpoint} holds an unfinished run. Use --resume, or --overwrite to start again."
-        )
+        raise PointsmithError(f"{checkpoint} holds an unfinished run. Use --resume, or --overwrite to start again.")
     return checkpoint
 
 
@@ -182,9 +170,7 @@ def _read(
     if parent:
         draft = parent.record.preprocessing
         same = chosen is None or set(chosen) == set(draft.features)
-        require(
-            same, f"fine-tuning keeps the model's features, which are: {', '.join(draft.features) or 'none'}."
-        )
+        require(same, f"fine-tuning keeps the model's features, which are: {', '.join(draft.features) or 'none'}.")
     else:
         chosen = discovery.varying_features(paths + val_paths) if chosen is None else chosen
         draft = Preprocessing(grid_size=1, features=chosen, scales=discovery.field_scales(paths, chosen))
@@ -209,8 +195,7 @@ def _describe(
     codes = sorted({code for points in clouds for code in np.unique(points.labels).tolist()} - {UNLABELLED})
     require(len(codes) > 1, f"the training files hold only class {codes[0]}, and a model needs at least two.")
     require(
-        len(codes) <= MAX_CLASSES,
-        f"the training files hold {len(codes):,} classes, and the limit is {MAX_CLASSES}.",
+        len(codes) <= MAX_CLASSES, f"the training files hold {len(codes):,} classes, and the limit is {MAX_CLASSES}."
     )
     if unknown := sorted(set(names) - set(codes)):
         raise PointsmithError(f"there is no class {unknown[0]} to name: the training files hold {codes}.")
@@ -233,7 +218,7 @@ def _describe(
         preprocessing=preprocessing,
         codes=tuple(codes),
         names=tuple(named.values()),
-        stray_codes=parent and parent.record.stray_codes,
+        stray_codes=parent.record.stray_codes if parent else None,
         credit=parent.record.credit if parent else "",
     )
 

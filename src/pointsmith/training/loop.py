@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 import torch
 from lightning_fabric import Fabric
@@ -26,6 +27,7 @@ Progress = Callable[[float, float], object]
 
 _VALIDATE_AT = (0.25, 0.5, 0.65, 0.8, 0.9)
 _VALIDATION_SHARE = 0.03  # of the run; a slower validation happens once on the way, and at the end
+_SAVE_EVERY, _SAVING_SHARE = (3, 0.01)  # seconds between checkpoints, unless that takes over this much of the run
 _BAD_STEPS = 10
 
 
@@ -72,15 +74,12 @@ class Trainer:
         self.objective = self.fabric.setup_module(_Objective(run.network))
         self.parameters = list(run.network.parameters())
         groups = [
-            {
-                "params": [p for p in self.parameters if p.ndim > 1],
-                "weight_decay": run.state.recipe.weight_decay,
-            },
+            {"params": [p for p in self.parameters if p.ndim > 1], "weight_decay": run.state.recipe.weight_decay},
             {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0.0},
         ]
         optimiser = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
         optimiser.load_state_dict(optimiser.state_dict() | {"state": run.optimiser_state})
-        self.optimiser = self.fabric.setup_optimizers(optimiser)
+        self.optimiser = cast(torch.optim.Optimizer, self.fabric.setup_optimizers(optimiser))
         self.norms = [module for module in run.network.modules() if isinstance(module, nn.BatchNorm1d)]
 
     def fit(self) -> None:
@@ -94,9 +93,7 @@ class Trainer:
             loss = self._step(sample.to(self.fabric.device))
             bad_steps = 0 if loss is not None else bad_steps + 1
             if bad_steps == _BAD_STEPS:
-                raise PointsmithError(
-                    f"training diverged: the loss was not finite in {_BAD_STEPS} steps running."
-                )
+                raise PointsmithError(f"training diverged: the loss was not finite in {_BAD_STEPS} steps running.")
             if loss is not None:
                 recent_loss = loss if recent_loss is None else 0.95 * recent_loss + 0.05 * loss
             state.step += 1
@@ -105,7 +102,7 @@ class Trainer:
             if self.checkpoint and (now := time.monotonic()) >= next_save:
                 self.run.optimiser_state = self.optimiser.state_dict()["state"]
                 self.run.save(self.checkpoint)
-                next_save = time.monotonic() + max(3, 100 * (time.monotonic() - now))
+                next_save = time.monotonic() + max(_SAVE_EVERY, (time.monotonic() - now) / _SAVING_SHARE)
             state.seconds = time.monotonic() - started
             if self.progress and recent_loss is not None:
                 self.progress(self._done(), recent_loss)
@@ -164,10 +161,7 @@ class Trainer:
         if due > state.validations and done < 1:
             state.validations = due
             # A run counted in steps never looks at the clock, so that it repeats exactly.
-            if (
-                state.duration.seconds is None
-                or state.validation_seconds <= _VALIDATION_SHARE * state.duration.seconds
-            ):
+            if state.duration.seconds is None or state.validation_seconds <= _VALIDATION_SHARE * state.duration.seconds:
                 self._keep_if_best()
 
     def _keep_if_best(self) -> None:

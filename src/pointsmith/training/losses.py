@@ -8,11 +8,6 @@ import torch
 from torch import Tensor
 
 
-def one_hot(labels: Tensor, classes: int) -> Tensor:
-    """`allowed` for ordinary labels, where -1 is unlabelled."""
-    return labels[:, None] == torch.arange(classes, device=labels.device)
-
-
 def cross_entropy(logits: Tensor, allowed: Tensor) -> Tensor:
     """The mean, over labelled points, of -log of the probability of their set. With none, it is zero."""
     logits, allowed = logits.T.contiguous(), allowed.T.contiguous()  # reductions are slow along short rows

@@ -25,9 +25,7 @@ class Sample:
         self.batch, self.allowed = batch, allowed
 
     def to(self, device: torch.device) -> Self:
-        return type(self)(
-            self.batch.to(device, non_blocking=True), self.allowed.to(device, non_blocking=True)
-        )
+        return type(self)(self.batch.to(device, non_blocking=True), self.allowed.to(device, non_blocking=True))
 
     def pin_memory(self) -> Self:
         return type(self)(self.batch.pin_memory(), self.allowed.pin_memory())
@@ -43,9 +41,7 @@ class ScanCrops:
         scan, centre = self.centres.draw(rng)
         crop = scan.crop(centre, self.voxels)
         share = rng.uniform(0.3, 1) if rng.random() < 0.3 else 1
-        cap = (
-            1 if rng.random() < 0.1 else _POINTS_PER_VOXEL * self.voxels / len(crop)
-        )  # but see the true density too
+        cap = 1 if rng.random() < 0.1 else _POINTS_PER_VOXEL * self.voxels / len(crop)  # but see the true density too
         return thin(crop, min(share, cap), rng)
 
 
@@ -73,9 +69,7 @@ class Samples(Dataset[Sample]):
         crops = []
         for _ in range(self.recipe.crops):
             crop = self.draw(rng)
-            crops.append(
-                augment(thin(crop, self.preprocessing.point_budget / len(crop), rng), self.preprocessing, rng)
-            )
+            crops.append(augment(thin(crop, self.preprocessing.point_budget / len(crop), rng), self.preprocessing, rng))
         batch = make_batch([(crop.xyz, crop.channels) for crop in crops], self.preprocessing.grid_size)
         labels = np.concatenate([crop.labels for crop in crops])
         return Sample(self.planner(batch), torch.from_numpy(self.label_sets.numpy().take(labels, axis=0)))

@@ -19,9 +19,7 @@ def count_pairs(truth: Array, predicted: Array) -> Pairs:
     pairs: Pairs = Counter()
     for code in np.unique(truth[truth != UNLABELLED]).tolist():
         guesses, counts = np.unique(predicted[truth == code], return_counts=True)
-        pairs.update(
-            {(code, guess): count for guess, count in zip(guesses.tolist(), counts.tolist(), strict=True)}
-        )
+        pairs.update({(code, guess): count for guess, count in zip(guesses.tolist(), counts.tolist(), strict=True)})
     return pairs
 
 
@@ -73,6 +71,4 @@ def score(pairs: Pairs, names: Mapping[int, str], ignore: Iterable[int] = ()) ->
         classes[code] = ClassScore(class_name(code, names), true, *shares)
     ious = [each.iou for each in classes.values() if each.iou is not None]
     total = int(confusion.sum())
-    return Scores(
-        sum(ious) / len(ious), int(confusion.trace()) / total, total, classes, confusion.tolist(), columns
-    )
+    return Scores(sum(ious) / len(ious), int(confusion.trace()) / total, total, classes, confusion.tolist(), columns)

@@ -54,9 +54,7 @@ def draw(
     """Draw a cloud coloured by `labels`, a class code for each point, above a legend of their `names`."""
     labels = np.asarray(labels)
     if labels.shape != (len(cloud),):
-        raise PointsmithError(
-            f"{cloud.name} has {len(cloud):,} points, but the labels have shape {labels.shape}."
-        )
+        raise PointsmithError(f"{cloud.name} has {len(cloud):,} points, but the labels have shape {labels.shape}.")
     finite = np.isfinite(cloud.xyz).all(axis=1)
     if not finite.any():
         raise PointsmithError(f"{cloud.name} has no points to draw.")

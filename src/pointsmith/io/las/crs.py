@@ -77,9 +77,7 @@ def _keys(header: Header) -> GeoKeys:
     rows = np.frombuffer(directory, "<u2", len(directory) // 8 * 4).reshape(-1, 4)[1:].tolist()
     numbers = np.frombuffer(doubles, "<f8", len(doubles) // 8).tolist()
     keys = {key: value for key, place, _, value in rows if place == 0 and value}
-    return keys | {
-        key: numbers[at] for key, place, _, at in rows if place == DOUBLES[1] and at < len(numbers)
-    }
+    return keys | {key: numbers[at] for key, place, _, at in rows if place == DOUBLES[1] and at < len(numbers)}
 
 
 def _from_keys(keys: GeoKeys) -> CRS | None:
@@ -116,9 +114,7 @@ def _horizontal(keys: GeoKeys) -> CRS | None:
         return base if base and base.is_geocentric else CRS("+proj=geocent +ellps=WGS84")
     with suppress(CRSError):
         if base and (conversion := _conversion(keys, unit or _METRE)):
-            return _in_unit(
-                CRS(ProjectedCRS(conversion, f"{base.name} / user-defined", geodetic_crs=base)), unit
-            )
+            return _in_unit(CRS(ProjectedCRS(conversion, f"{base.name} / user-defined", geodetic_crs=base)), unit)
     return None
 
 
@@ -128,9 +124,7 @@ def _conversion(keys: GeoKeys, unit: Unit) -> CoordinateOperation | None:
         return CoordinateOperation.from_epsg(int(keys[PROJECTION]))
     if keys.get(METHOD) not in _METHODS:
         return None
-    values = {
-        name: keys[key] for name, options in _PARAMETERS.items() for key in options[::-1] if key in keys
-    }
+    values = {name: keys[key] for name, options in _PARAMETERS.items() for key in options[::-1] if key in keys}
     values |= {name: values[name] * unit.factor for name in ("x_0", "y_0") if name in values}
     return CRS(proj=_METHODS[int(keys[METHOD])], **values).coordinate_operation
 

@@ -177,9 +177,7 @@ def evlr_span(header: Header) -> tuple[int, int]:
     if block["evlr_count"]:
         return int(block["evlr_start"]), int(block["evlr_count"])
     # LAS 1.3 has no list of them, only this one.
-    return int(block["waveform_start"]), int(
-        block["encoding"] & WAVEFORMS_INSIDE and block["waveform_start"] > 0
-    )
+    return int(block["waveform_start"]), int(block["encoding"] & WAVEFORMS_INSIDE and block["waveform_start"] > 0)
 
 
 def read_evlrs(stream: BinaryIO, header: Header, name: str) -> list[Record]:

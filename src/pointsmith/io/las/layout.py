@@ -54,9 +54,7 @@ class Field(NamedTuple):
         """Store values, or refuse them: none is ever wrapped, clipped or cut to a whole number."""
         column = records[self.column]
         if values.shape != column.shape or values.dtype.kind not in "biuf":
-            raise PointsmithError(
-                f"{what} needs numbers of shape {column.shape}, not {values.dtype} {values.shape}."
-            )
+            raise PointsmithError(f"{what} needs numbers of shape {column.shape}, not {values.dtype} {values.shape}.")
         with np.errstate(all="ignore"):
             exact = values if self.scaling is None else (values - self.scaling[1]) / self.scaling[0]
             if column.dtype.kind == "f":
@@ -126,9 +124,7 @@ def descriptor_for(name: str, values: Array, what: str) -> tuple[Array, int]:
                 return _descriptor(name.encode(), code, 0), dtype.itemsize
         if 0 < dtype.itemsize < 256 and dtype == _plain_bytes(dtype.itemsize):
             return _descriptor(name.encode(), 0, dtype.itemsize), dtype.itemsize
-    raise PointsmithError(
-        f"{what} is {values.dtype} {values.shape}, and LAS holds one to three numbers a point."
-    )
+    raise PointsmithError(f"{what} is {values.dtype} {values.shape}, and LAS holds one to three numbers a point.")
 
 
 def _descriptor(name: bytes, code: int, options: int) -> Array:

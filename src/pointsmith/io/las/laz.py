@@ -39,9 +39,7 @@ def check_chunks(stream: BinaryIO, header: Header, name: str) -> int:
     if not settings:
         raise damaged(name, "it is marked as compressed and does not say how")
     if settings.startswith(_UNCHUNKED):
-        raise PointsmithError(
-            f"{name} uses the first LAZ compression, which has no chunks. Recompress it with laszip."
-        )
+        raise PointsmithError(f"{name} uses the first LAZ compression, which has no chunks. Recompress it with laszip.")
     vlr = lazrs.LazVlr(settings)
     if vlr.item_size() != header.block["point_size"]:
         raise damaged(name, "its header and its compression disagree on the size of a point")

@@ -30,9 +30,7 @@ class Writer:
         self.name = name
         self.notes: list[str] = []
         if name.lower().endswith(".copc.laz"):
-            raise PointsmithError(
-                f"cannot write {name}: the output is plain LAZ. Leave .copc out of its name."
-            )
+            raise PointsmithError(f"cannot write {name}: the output is plain LAZ. Leave .copc out of its name.")
         if wrong := [code for code in codes if not 0 <= code <= 255]:
             raise PointsmithError(f"cannot write class {wrong[0]} to {name}: LAS holds classes 0 to 255.")
         if isinstance(first.stored, Points):
@@ -172,9 +170,7 @@ class Writer:
 def _carry_over(source: Points, layout: Layout) -> tuple[Array, dict[str, Array]]:
     """Records of another layout with the columns that both share, and the fields still to be stored."""
     records, old = np.zeros(len(source), layout.dtype), source.layout
-    moved = [
-        name for name in _STANDARD[source.header.format] if old.fields[name].mask or name not in layout.fields
-    ]
+    moved = [name for name in _STANDARD[source.header.format] if old.fields[name].mask or name not in layout.fields]
     for name in ["X", "Y", "Z", *_STANDARD[source.header.format].difference(moved)]:
         records[name] = source.records[name]
     # By position, because an extra field is renamed when the new format has its name.

@@ -44,9 +44,7 @@ _CEILING, _FLOOR, _FAINT = 85.0, -90.0, 2.0**-55
 
 
 @helper
-def _gather(
-    source: Floats, column: int, order: Ints, first: int, count: int, head: Head, out: Floats
-) -> float:
+def _gather(source: Floats, column: int, order: Ints, first: int, count: int, head: Head, out: Floats) -> float:
     """Copy one head's rows side by side, and return the largest squared length."""
     size = len(head)
     zero, longest = zeros(1, _NARROW), np.float32(0)
@@ -89,9 +87,7 @@ def _mix(rows: Floats, first: int, count: int, head: Head, weights: Floats, sums
     for d in range(0, size, _ROWS):
         places = strided(zero, d * _QUERIES, _QUERIES)
         channels = strided(zero, first * size + d, 1)
-        store(
-            sums, places, product(load(sums, places, zero), rows, channels, size, weights, 0, _QUERIES, count)
-        )
+        store(sums, places, product(load(sums, places, zero), rows, channels, size, weights, 0, _QUERIES, count))
 
 
 @helper
@@ -122,14 +118,8 @@ def _weigh_values(
                 added = store_exp2(weights, places, maximum(scores, _FLOOR))
             store(sums, last, added + load(sums, last, single))
         for j in range(whole, taken):
-            score = product(
-                single - load(shift, 0, zero), keys, (block + j) * size, 1, queries, 0, _QUERIES, size
-            )
-            store(
-                sums,
-                last,
-                store_exp2(weights, j * _QUERIES, maximum(score, _FLOOR)) + load(sums, last, single),
-            )
+            score = product(single - load(shift, 0, zero), keys, (block + j) * size, 1, queries, 0, _QUERIES, size)
+            store(sums, last, store_exp2(weights, j * _QUERIES, maximum(score, _FLOOR)) + load(sums, last, single))
         _mix(values, block, taken, head, weights, sums)
 
 
@@ -191,9 +181,7 @@ def _forward(
 
 
 @helper
-def _mix_queries(
-    weights: Floats, count: int, rows: Floats, taken: int, head: Head, sums: Floats, first: int
-) -> None:
+def _mix_queries(weights: Floats, count: int, rows: Floats, taken: int, head: Head, sums: Floats, first: int) -> None:
     """sums[key, d] += sum over queries of weights[key, query] * rows[query, d], for a block's keys."""
     size = len(head)
     zero = zeros(_TALL, _NARROW)
@@ -266,10 +254,7 @@ def _backward(
             for block in range(0, count, _KEYS):
                 held = min(_KEYS, count - block)
                 for j in range(0, held, _ROWS):
-                    four, places = (
-                        strided(zero, (block + j) * size, size),
-                        strided(zero, j * _QUERIES, _QUERIES),
-                    )
+                    four, places = (strided(zero, (block + j) * size, size), strided(zero, j * _QUERIES, _QUERIES))
                     scores = product(zero, keys, four, 1, queries, 0, _QUERIES, head) - load(shift, 0, zero)
                     store_exp2(weights, places, maximum(scores, _FLOOR / 2))
                     pull = product(zero, values, four, 1, grads, 0, _QUERIES, head) - load(means, 0, zero)
@@ -289,21 +274,12 @@ def attend(
     rows, _, heads, size = qkv.shape
     out, logsums = empty(rows, heads * size), empty(heads, rows if for_backward else 0)
     flat = qkv.reshape(rows, 3 * heads * size)
-    in_parallel(
-        _forward, len(patches) * heads, 1, flat, order, patches, longest, scale, (0,) * size, out, logsums
-    )
+    in_parallel(_forward, len(patches) * heads, 1, flat, order, patches, longest, scale, (0,) * size, out, logsums)
     return out.reshape(rows, heads, size), logsums
 
 
 def attend_backward(
-    qkv: Floats,
-    order: Ints,
-    patches: Ints,
-    longest: int,
-    scale: float,
-    out: Floats,
-    logsums: Floats,
-    grad: Floats,
+    qkv: Floats, out: Floats, logsums: Floats, grad: Floats, order: Ints, patches: Ints, longest: int, scale: float
 ) -> Floats:
     rows, _, heads, size = qkv.shape
     result = empty(rows, 3 * heads * size)
@@ -312,7 +288,5 @@ def attend_backward(
     # A cloud's last patch borrows keys from the one before, so the two must not add to them at once.
     borrows = patches[:, 0] < patches[:, 1]
     for wave in (patches[~borrows], patches[borrows]):
-        in_parallel(
-            _backward, len(wave) * heads, 1, qkv.reshape(result.shape), order, wave, longest, scale, *saved
-        )
+        in_parallel(_backward, len(wave) * heads, 1, qkv.reshape(result.shape), order, wave, longest, scale, *saved)
     return result.reshape(qkv.shape)

@@ -5,16 +5,7 @@ Weights are (in, out). A norm or a residual needs a width that is a multiple of 
 
 import numpy as np
 
-from pointsmith.kernels.cpu.matmul import (
-    ROWS,
-    UNIT,
-    consecutive,
-    find_pairs,
-    multiply,
-    pack,
-    pad_columns,
-    padded,
-)
+from pointsmith.kernels.cpu.matmul import ROWS, UNIT, consecutive, find_pairs, multiply, pack, pad_columns, padded
 from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, helper, in_parallel, kernel, scratch
 from pointsmith.kernels.cpu.tiles import LANES, Vector, elementwise, fma, load, store, total, zeros
 
@@ -27,9 +18,7 @@ _CACHE = 48 * 1024  # floats of a block, which leave room for the weights in the
 def _gelu(x: Vector) -> Vector:
     """max(x, 0) - |x| Phi(-|x|), with log2 Phi(-|x|) as a polynomial. The error is below 2e-6."""
     size = abs(x)
-    tail = size.polynomial(
-        -0.000487612635, 0.00719428577, -0.0521314598, -0.459620257, -1.1509822, -1.0000051
-    )
+    tail = size.polynomial(-0.000487612635, 0.00719428577, -0.0521314598, -0.459620257, -1.1509822, -1.0000051)
     return x.maximum(0.0) - size * tail.maximum(-100.0).exp2()
 
 

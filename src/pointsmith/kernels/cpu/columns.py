@@ -46,9 +46,7 @@ def fit_planes(lowest: Floats, weights: Floats, side: int, planes: Floats) -> No
 @helper
 def _above_plane(pos: Floats, row: int, planes: Floats, side: int, out: Floats, at: int) -> None:
     i, j = np.uint32(pos[row, 0]) // np.uint32(side), np.uint32(pos[row, 1]) // np.uint32(side)
-    rise = (pos[row, 0] - planes[i, j, 0]) * planes[i, j, 3] + (pos[row, 1] - planes[i, j, 1]) * planes[
-        i, j, 4
-    ]
+    rise = (pos[row, 0] - planes[i, j, 0]) * planes[i, j, 3] + (pos[row, 1] - planes[i, j, 1]) * planes[i, j, 4]
     out[row, at] = pos[row, 2] - planes[i, j, 2] - rise
     out[row, at + 1], out[row, at + 2] = planes[i, j, 3], planes[i, j, 4]
 

@@ -4,27 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from pointsmith.kernels.cpu.runtime import (
-    Floats,
-    Ints,
-    empty,
-    helper,
-    in_parallel,
-    kernel,
-    scratch,
-    thread_count,
-)
-from pointsmith.kernels.cpu.tiles import (
-    LANES,
-    REGISTERS,
-    columns,
-    listed,
-    load,
-    product,
-    store,
-    strided,
-    zeros,
-)
+from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, helper, in_parallel, kernel, scratch, thread_count
+from pointsmith.kernels.cpu.tiles import LANES, REGISTERS, columns, listed, load, product, store, strided, zeros
 
 ROWS = 6
 VECTORS = REGISTERS // 8  # 6 rows of these leave just enough registers for the operands
@@ -66,7 +47,7 @@ def find_pairs(neighbours: Ints, first: int, last: int, sources: Ints, targets: 
     for row in range(first, last):
         sources[count], targets[count] = neighbours[np.uintp(row)], row
         count += np.uintp(neighbours[np.uintp(row)] >= 0)
-    found = np.intp(count)
+    found = int(np.intp(count))
     if found:
         for spare in range(found, found + ROWS):
             sources[spare], targets[spare] = sources[found - 1], targets[found - 1]
@@ -75,15 +56,7 @@ def find_pairs(neighbours: Ints, first: int, last: int, sources: Ints, targets: 
 
 @helper
 def _multiply_tiles(
-    zero: Any,
-    a: Floats,
-    sources: Ints,
-    count: int,
-    b: Floats,
-    bias: Floats,
-    addend: Floats,
-    out: Floats,
-    targets: Ints,
+    zero: Any, a: Floats, sources: Ints, count: int, b: Floats, bias: Floats, addend: Floats, out: Floats, targets: Ints
 ) -> None:
     (panels, depth, _), panel = b.shape, columns(zero)
     width = panels * panel

@@ -33,14 +33,7 @@ def _coarsen(cells: Ints, parents: Ints, octants: Ints, coarse: Ints, children: 
 
 @kernel
 def _refine(
-    first: int,
-    last: int,
-    parents: Ints,
-    octants: Ints,
-    children: Ints,
-    coarse: Ints,
-    routes: Ints,
-    table: Ints,
+    first: int, last: int, parents: Ints, octants: Ints, children: Ints, coarse: Ints, routes: Ints, table: Ints
 ) -> None:
     for start in range(first, last, _BLOCK):
         for tap in range(len(table)):
@@ -69,8 +62,6 @@ def neighbour_table(cells: Ints, radius: int) -> Ints:
         return table
     parents, octants = np.empty(count, np.uint32), np.empty(count, np.uint8)
     coarse, children = np.empty_like(cells), np.empty((count + 1, 8), np.int32)
-    coarse_table = neighbour_table(
-        coarse[: _coarsen(cells, parents, octants, coarse, children)], (radius + 1) // 2
-    )
+    coarse_table = neighbour_table(coarse[: _coarsen(cells, parents, octants, coarse, children)], (radius + 1) // 2)
     in_parallel(_refine, count, 4 * _BLOCK, parents, octants, children, coarse_table, _routes(radius), table)
     return table

@@ -22,9 +22,7 @@ def _reduce(first: int, last: int, x: Floats, starts: Ints, largest: bool, out: 
 
 
 @kernel
-def _share_among_maxima(
-    first: int, last: int, x: Floats, starts: Ints, top: Floats, grad: Floats, out: Floats
-) -> None:
+def _share_among_maxima(first: int, last: int, x: Floats, starts: Ints, top: Floats, grad: Floats, out: Floats) -> None:
     shares = np.empty(x.shape[1], np.float32)
     for run in range(np.uintp(first), np.uintp(last)):
         rows = range(np.uintp(starts[run]), np.uintp(starts[np.intp(run) + 1]))

@@ -43,6 +43,9 @@ class _TileModel(models.PrimitiveModel):
 class Vector:
     """One register while code is being emitted. Arithmetic on it emits instructions."""
 
+    builder: ir.IRBuilder
+    value: ir.Value
+
     def __init__(self, builder: ir.IRBuilder, value: Any) -> None:
         if isinstance(value, Vector):
             value = value.value
@@ -208,9 +211,7 @@ def strided(_: Any, like: Tile, at: Any, stride: Any) -> Any:
 
     def lower(_: Any, builder: Any, __: Any, args: Any) -> Any:
         _, at, stride = args
-        return cgutils.pack_array(
-            builder, [builder.add(at, builder.mul(stride, at.type(r))) for r in range(like.rows)]
-        )
+        return cgutils.pack_array(builder, [builder.add(at, builder.mul(stride, at.type(r))) for r in range(like.rows)])
 
     return types.UniTuple(types.intp, like.rows)(like, types.intp, types.intp), lower
 
@@ -229,9 +230,7 @@ def listed(_: Any, like: Tile, rows: Any, first: Any, stride: Any, at: Any) -> A
 
 
 @intrinsic
-def product(
-    _: Any, start: Tile, a: Any, a_at: Any, a_step: Any, b: Any, b_at: Any, b_step: Any, depth: Any
-) -> Any:
+def product(_: Any, start: Tile, a: Any, a_at: Any, a_step: Any, b: Any, b_at: Any, b_step: Any, depth: Any) -> Any:
     """`start` plus a matrix product: row r gains `a[a_at[r] + k * a_step] * b[b_at + k * b_step:]` for each k.
 
     `depth` is the number of steps, or a tuple as long as that, whose steps are then unrolled.
@@ -240,9 +239,7 @@ def product(
     def lower(context: Any, builder: Any, _: Any, args: Any) -> Any:
         emit = _Emitter(context, builder)
         initial, left, left_at, left_step, right, right_at, right_step, steps = args
-        totals = [
-            [cgutils.alloca_once_value(builder, v.value) for v in row] for row in emit.rows(start, initial)
-        ]
+        totals = [[cgutils.alloca_once_value(builder, v.value) for v in row] for row in emit.rows(start, initial)]
 
         def step(k: Any) -> None:
             across, along = builder.add(right_at, builder.mul(k, right_step)), builder.mul(k, left_step)

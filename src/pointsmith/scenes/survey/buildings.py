@@ -61,12 +61,8 @@ def shed(site: Site, block: Block) -> None:
 
 
 def barrel(site: Site, block: Block) -> None:
-    height = min(
-        block.footprint.width * site.dice(0.25, 0.8), block.eaves - site.height(*block.footprint[:2]), 8
-    )
-    site.bodies.add(
-        BARREL, block.material, block.footprint, block.eaves - abs(height), block.eaves + abs(height)
-    )
+    height = min(block.footprint.width * site.dice(0.25, 0.8), block.eaves - site.height(*block.footprint[:2]), 8)
+    site.bodies.add(BARREL, block.material, block.footprint, block.eaves - abs(height), block.eaves + abs(height))
 
 
 def bays(site: Site, block: Block) -> None:
@@ -119,19 +115,13 @@ class Style(NamedTuple):
     setback: Span  # from the road
 
 
-COTTAGES = Style(
-    (7, 20), (6, 11), (2.5, 7), (0.3, 1.2), (gable, gable, gable, hip, shed, flat), 2, (1, 18), (1, 9)
-)
-VILLAS = Style(
-    (11, 24), (8, 15), (2.4, 6), (0.25, 0.8), (hip, hip, hip, gable, gable, flat), 4, (2, 8), (4, 10)
-)
+COTTAGES = Style((7, 20), (6, 11), (2.5, 7), (0.3, 1.2), (gable, gable, gable, hip, shed, flat), 2, (1, 18), (1, 9))
+VILLAS = Style((11, 24), (8, 15), (2.4, 6), (0.25, 0.8), (hip, hip, hip, gable, gable, flat), 4, (2, 8), (4, 10))
 ROWS = Style((5, 18), (8, 15), (5, 19), (0.3, 1.4), (gable, gable, gable, mansard, flat), 2, (0, 0), (0.5, 3))
 CUBES = Style((6, 16), (7, 16), (3, 13), (0.1, 0.5), (flat, flat, flat, shed, hip), 2, (0, 2), (0.3, 2))
 FLATS = Style((16, 65), (11, 24), (9, 32), (0.2, 0.7), (flat, flat, flat, hip, mansard), 3, (4, 25), (3, 14))
 TOWERS = Style((18, 40), (16, 32), (25, 90), (0.2, 0.6), (flat,), 3, (8, 30), (3, 12))
-BARNS = Style(
-    (14, 50), (8, 24), (3, 8), (0.15, 0.6), (gable, gable, shed, barrel, bays, flat), 1, (4, 25), (4, 16)
-)
+BARNS = Style((14, 50), (8, 24), (3, 8), (0.15, 0.6), (gable, gable, shed, barrel, bays, flat), 1, (4, 25), (4, 16))
 HALLS = Style(
     (50, 125),
     (30, 90),
@@ -142,12 +132,8 @@ HALLS = Style(
     (8, 25),
     (5, 20),
 )
-HUTS = Style(
-    (3.5, 10), (3, 7), (2, 4), (0.12, 0.7), (gable, gable, shed, shed, hip, flat), 1, (0.1, 2), (0.3, 2)
-)
-SHEDS = Style(
-    (2.5, 7), (2.2, 5), (2, 3), (0.1, 0.7), (gable, gable, shed, shed, flat, flat, spire), 0, (1, 9), (1, 5)
-)
+HUTS = Style((3.5, 10), (3, 7), (2, 4), (0.12, 0.7), (gable, gable, shed, shed, hip, flat), 1, (0.1, 2), (0.3, 2))
+SHEDS = Style((2.5, 7), (2.2, 5), (2, 3), (0.1, 0.7), (gable, gable, shed, shed, flat, flat, spire), 0, (1, 9), (1, 5))
 
 
 def settle(site: Site, roads: list[Road], style: Style, occupancy: float) -> list[Footprint]:
@@ -171,9 +157,7 @@ def infill(site: Site, style: Style, per_m2: float, share: float = 1.0) -> list[
     dice = site.dice
     disorder = dice.log(0.02, 1)
     plots = [
-        Footprint(
-            x, y, dice.log(*style.frontage) / 2, dice.log(*style.depth) / 2, site.contour + dice(0, disorder)
-        )
+        Footprint(x, y, dice.log(*style.frontage) / 2, dice.log(*style.depth) / 2, site.contour + dice(0, disorder))
         for x, y in zip(*site.scatter(per_m2, site.patches(share, 50)), strict=True)
     ]
     return [plot for plot in plots if build(site, plot, style)]
@@ -185,9 +169,7 @@ def build(site: Site, plot: Footprint, style: Style) -> bool:
     if not (-plot.length < min(plot.x, plot.y) and max(plot.x, plot.y) < site.extent + plot.length):
         return False
     lowest, highest = _ground_under(site, plot)
-    if highest - lowest > min(2.4 * max(plot.length, plot.width), 14) or not site.claim(
-        plot.grown(-0.4), BUILT
-    ):
+    if highest - lowest > min(2.4 * max(plot.length, plot.width), 14) or not site.claim(plot.grown(-0.4), BUILT):
         return False
     if plot.width > plot.length and dice.chance(0.7):
         plot = plot.turned()
@@ -227,9 +209,7 @@ def build(site: Site, plot: Footprint, style: Style) -> bool:
 
 
 def _ground_under(site: Site, footprint: Footprint) -> Span:
-    heights = site.height(
-        *footprint.point(_PROBES[0] * footprint.length, _PROBES[1] * footprint.width)
-    ).tolist()
+    heights = site.height(*footprint.point(_PROBES[0] * footprint.length, _PROBES[1] * footprint.width)).tolist()
     return min(heights), max(heights)
 
 

@@ -76,9 +76,7 @@ def car_park(site: Site, *, lorries: bool = False) -> None:
     lot = site.somewhere(dice(8, 25), dice(7, 18), site.contour)
     if not site.claim(lot, PAVED):
         return
-    rows, columns = np.mgrid[
-        3 - lot.length : lot.length - 2 : 15 if lorries else 7.5, 1 - lot.width : lot.width : 3
-    ]
+    rows, columns = np.mgrid[3 - lot.length : lot.length - 2 : 15 if lorries else 7.5, 1 - lot.width : lot.width : 3]
     taken = dice.chance(dice(0.2, 0.9), rows.size)
     bays = lot.part(rows.ravel()[taken], columns.ravel()[taken], dice(3, 6.5), 1.22)
     if lorries:

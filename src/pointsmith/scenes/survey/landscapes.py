@@ -84,9 +84,7 @@ def suburb(site: Site) -> None:
     dice = site.dice
     _lowland(site, 0.35)
     roads = streets(site, dice(50, 90), crossed=dice.chance(0.5))
-    plots = settle(
-        site, roads, dice.pick((buildings.VILLAS, buildings.VILLAS, buildings.COTTAGES)), dice(0.6, 1)
-    )
+    plots = settle(site, roads, dice.pick((buildings.VILLAS, buildings.VILLAS, buildings.COTTAGES)), dice(0.6, 1))
     infill(site, buildings.SHEDS, dice(3e-4, 2e-3))
     _gardens(site, roads, plots, dice.log(0.08, 0.9))
 
@@ -129,9 +127,7 @@ def huts(site: Site) -> None:
     dice = site.dice
     _lowland(site, 0.6)
     roads = streets(site, dice(40, 120))
-    plots = settle(
-        site, roads, dice.pick((buildings.HUTS, buildings.CUBES, buildings.COTTAGES)), dice(0.4, 1)
-    )
+    plots = settle(site, roads, dice.pick((buildings.HUTS, buildings.CUBES, buildings.COTTAGES)), dice(0.4, 1))
     plots += infill(site, buildings.HUTS, min(dice.log(0.003, 0.05), 700 / site.extent**2), dice(0.3, 1))
     woods(site, plants.PALM, dice.log(0.02, 0.5), dice(0.3, 1))
     woods(site, plants.RAINFOREST._replace(height=(7, 20)), dice.log(0.05, 1.2), dice(0.2, 0.8))
@@ -146,12 +142,8 @@ def hillside(site: Site) -> None:
     if dice.chance(0.5):
         terrain.terraces(site, dice(1, 4))
     roads = streets(site, dice(35, 90))
-    style = dice.pick(
-        (buildings.COTTAGES, buildings.COTTAGES, buildings.VILLAS, buildings.CUBES, buildings.HUTS)
-    )
-    plots = settle(site, roads, style, dice(0.2, 0.9)) + infill(
-        site, style, dice.log(2e-4, 3e-3), dice(0.3, 1)
-    )
+    style = dice.pick((buildings.COTTAGES, buildings.COTTAGES, buildings.VILLAS, buildings.CUBES, buildings.HUTS))
+    plots = settle(site, roads, style, dice(0.2, 0.9)) + infill(site, style, dice.log(2e-4, 3e-3), dice(0.3, 1))
     _gardens(site, roads, plots, dice.log(0.1, 1.2))
 
 

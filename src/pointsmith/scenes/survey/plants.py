@@ -50,9 +50,7 @@ def broadleaf(site: Site, trees: Trees) -> None:
     thickness = np.minimum(size * dice(0.45, 1, count), tree.height / 2)
     z = tree.z + tree.height - thickness - half_depth * (1 - up * out)
     clump = tree.limb(yaw, reach - size, reach + size, size * dice(0.6, 1.1, count))
-    site.bodies.add(
-        ELLIPSOID, tree.leaves(), clump, z - thickness, z + thickness, rise=dice(-0.5, 0.3, count)
-    )
+    site.bodies.add(ELLIPSOID, tree.leaves(), clump, z - thickness, z + thickness, rise=dice(-0.5, 0.3, count))
 
     stout = (tree.radius > 2) & dice.chance(0.35, count)
     tree, reach, z = Trees(*(values[stout] for values in tree)), reach[stout], z[stout]
@@ -190,9 +188,7 @@ def hedges(site: Site, plots: list[Footprint]) -> None:
     for some in (plots[::3], plots[1::3], plots[2::3]):
         pieces = boundary(site, some)._replace(width=dice.log(0.35, 1.6))
         top = dice.log(0.9, 4.5) * dice(1 - dice(0, 0.25), 1, len(pieces.x))
-        stand(
-            site, BOX, Material(VEGETATION, 0.45, 0.55, dice.log(0.05, 0.35)), pieces, 0, top, taper=(1, 0.8)
-        )
+        stand(site, BOX, Material(VEGETATION, 0.45, 0.55, dice.log(0.05, 0.35)), pieces, 0, top, taper=(1, 0.8))
 
 
 def grass(site: Site, height: float) -> None:

@@ -72,9 +72,7 @@ def meet_terrain(z: Floats, cell: float, beam: Beam, u: float, v: float, ceiling
             high, above = height, clearance
         else:
             low, below = height, clearance
-        height = (
-            high - above * caution - 0.1 if low == -FAR else high + (low - high) * above / (above - below)
-        )
+        height = high - above * caution - 0.1 if low == -FAR else high + (low - high) * above / (above - below)
     return height
 
 
@@ -173,9 +171,7 @@ def _is_leafy(x: float, y: float, z: float) -> bool:
 
 
 @kernel
-def _detect(
-    hits: NDArray[np.float64], count: int, beam: Beam, luck: float, echoes: Records, first: int
-) -> int:
+def _detect(hits: NDArray[np.float64], count: int, beam: Beam, luck: float, echoes: Records, first: int) -> int:
     """Spend the pulse's light on its hits, and write the echoes that the receiver tells apart."""
     light, end, row, last = 1.0, first, 0, FAR
     while row < count and end - first < beam.max_returns:
@@ -224,9 +220,7 @@ def _trace(
         found = count = zero
         for index in members[starts[cells[pulse]] : starts[cells[pulse] + 1]]:
             nearby[found] = index  # without a branch, which would be mispredicted half of the time
-            found += (
-                (boxes[index, 0] < u) & (u < boxes[index, 1]) & (boxes[index, 2] < v) & (v < boxes[index, 3])
-            )
+            found += (boxes[index, 0] < u) & (u < boxes[index, 1]) & (boxes[index, 2] < v) & (v < boxes[index, 3])
         light, deepest, darkness = 1.0, FAR, ground
         for index in nearby[:found]:
             body = bodies[index]
@@ -296,7 +290,5 @@ def trace(rng: np.random.Generator, pulses: Floats, beam: Beam, surface: Surface
     cells, ceiling = places[:, 0] * side + places[:, 1], float(surface.z.max()) + 0.01
     scratch = np.empty(counts.max() + 1, np.int32), np.empty((MAX_HITS + 1, 4))
     echoes = np.empty(len(pulses) * beam.max_returns, ECHO)
-    total = _trace(
-        rng, pulses, cells, starts, members, bodies, boxes, surface, ceiling, beam, *scratch, echoes
-    )
+    total = _trace(rng, pulses, cells, starts, members, bodies, boxes, surface, ceiling, beam, *scratch, echoes)
     return echoes[:total]

@@ -34,9 +34,7 @@ def streets(site: Site, spacing: float, *, crossed: bool = False) -> list[Road]:
     dice, middle, reach = site.dice, site.extent / 2, site.extent * 0.7
     sway, wavelength = dice.log(0.2, 12), dice(22, 60)
     roads = []
-    for yaw, gap in [(site.contour, spacing), (site.contour + dice(1.3, 1.8), spacing * dice(1, 2))][
-        : 1 + crossed
-    ]:
+    for yaw, gap in [(site.contour, spacing), (site.contour + dice(1.3, 1.8), spacing * dice(1, 2))][: 1 + crossed]:
         nearest = dice(-0.5, 0.5) * min(gap, site.extent)
         for offset in nearest + gap * np.arange(-int(reach / gap + 0.5), int(reach / gap + 0.5) + 1):
             course = Footprint(middle, middle, 0, 0, yaw).part(0, offset, reach, dice.log(1.8, 6))

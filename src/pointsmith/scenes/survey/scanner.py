@@ -55,9 +55,7 @@ def _fire(site: Site, sweep: Sweep, density: float, tallest: float) -> Floats:
     dice, beam = site.dice, sweep.beam
     tile = np.linspace(MARGIN / site.cell, (site.extent - MARGIN) / site.cell, 24).astype(int)
     x, y, z = site.x[tile], site.y[:, tile], site.z[np.ix_(tile, tile)]
-    u, v = (
-        np.array([p - lean * z, p - lean * (z + tallest)]) for p, lean in ((x, beam.lean_x), (y, beam.lean_y))
-    )
+    u, v = (np.array([p - lean * z, p - lean * (z + tallest)]) for p, lean in ((x, beam.lean_x), (y, beam.lean_y)))
     # A hillside that leans away from the scanner catches fewer pulses; keep the density that was asked for.
     slope_x, slope_y = (gradient.mean() for gradient in np.gradient(z, np.ptp(x) / (len(x) - 1) + 1e-3))
     exposure = max(1 - beam.lean_x * slope_x - beam.lean_y * slope_y, 0.4)

@@ -35,9 +35,7 @@ class Site:
             knots = self.extent / max(wavelength / 2**octave, self.cell)
             coarse = Image.fromarray(self.dice.rng.standard_normal((int(knots) + 5,) * 2, np.float32))
             x, y = self.dice(1, 2), self.dice(1, 2)
-            layer = np.asarray(
-                coarse.resize(total.shape, Image.Resampling.BICUBIC, (x, y, x + knots, y + knots))
-            )
+            layer = np.asarray(coarse.resize(total.shape, Image.Resampling.BICUBIC, (x, y, x + knots, y + knots)))
             total += (1 - 1.6 * np.abs(layer) if ridged else layer) * 0.45**octave
         return total
 
@@ -55,9 +53,7 @@ class Site:
 
     def at(self, raster: NDArray[np.generic], x: Values, y: Values) -> Values:
         """The nearest cell's value."""
-        i, j = (
-            np.minimum(np.maximum(value / self.cell + 0.5, 0), self.side - 1).astype(int) for value in (x, y)
-        )
+        i, j = (np.minimum(np.maximum(value / self.cell + 0.5, 0), self.side - 1).astype(int) for value in (x, y))
         return raster[i, j]
 
     def scatter(self, per_m2: float, where: Floats | None = None) -> tuple[Values, Values]:

@@ -11,9 +11,7 @@ def hills(site: Site, slope: float) -> None:
     """Rolling land of roughly this gradient."""
     wavelength = site.dice.log(35, 140)
     _, uphill = Footprint(0, 0, 0, 0, site.contour).local(site.x, site.y)
-    site.z += slope * (
-        site.dice(0.2, 1) * uphill + site.dice(0.1, 0.45) * wavelength * site.noise(wavelength, 3)
-    )
+    site.z += slope * (site.dice(0.2, 1) * uphill + site.dice(0.1, 0.45) * wavelength * site.noise(wavelength, 3))
     site.z += site.dice.log(0.02, 0.2) * site.noise(site.dice(5, 14), 2)
 
 
@@ -49,9 +47,7 @@ def mounds(site: Site) -> None:
     dice = site.dice
     for _ in range(dice.integer(1, 2 + int(site.extent / 40))):
         height, slope = dice.log(0.8, 8), dice(0.45, 1.2)
-        window, outside = site.around(
-            site.somewhere(dice.log(0.5, 20), dice.log(0.3, 10)), height / slope + 3
-        )
+        window, outside = site.around(site.somewhere(dice.log(0.5, 20), dice.log(0.3, 10)), height / slope + 3)
         outside = outside + dice(0.2, 1) * site.noise(dice(4, 10))[window]
         site.z[window] += dice.pick((1, 1, 1, -1)) * np.clip(height - outside * slope, 0, height)
 
@@ -60,9 +56,7 @@ def rocks(site: Site) -> None:
     """Craggy outcrops, scree and boulders."""
     dice = site.dice
     rocky = site.patches(dice(0.15, 0.9), dice(15, 50))
-    site.z += (
-        np.clip(2 * rocky, 0, 1) * dice.log(0.15, 1.2) * site.noise(dice(3, 9), 4, ridged=dice.chance(0.5))
-    )
+    site.z += np.clip(2 * rocky, 0, 1) * dice.log(0.15, 1.2) * site.noise(dice(3, 9), 4, ridged=dice.chance(0.5))
     for shape in (BOX, ELLIPSOID):
         x, y = site.scatter(dice.log(0.0005, 0.02), rocky)
         count, z = len(x), site.height(x, y)
@@ -94,9 +88,7 @@ def banks(site: Site) -> None:
 def water(site: Site) -> None:
     """A river, canal or lake, between natural banks or quays."""
     dice = site.dice
-    outside = (
-        _distance_to_a_course(site) - dice.log(1.5, 14) if dice.chance(0.6) else -30 * site.patches(0.15, 50)
-    )
+    outside = _distance_to_a_course(site) - dice.log(1.5, 14) if dice.chance(0.6) else -30 * site.patches(0.15, 50)
     depth = dice(0.5, 3)
     site.z -= np.clip(depth - outside * dice.log(0.3, 5), 0, depth)
     site.use[outside < 0] = WATER
