@@ -43,7 +43,7 @@ class AerialCrops:
         self.houses = [(house, survey.density) for survey in self.surveys for house in survey.buildings]
 
     def __call__(self, rng: Rng) -> Points:
-        voxels = self.voxels * log_uniform(rng, 0.4, 2)
+        voxels = self.voxels * log_uniform(rng, 0.35, 2.5)
         crop = simulated(voxels, rng) if rng.random() < SIMULATED_SHARE else self.real(voxels, rng)
         if rng.random() < 0.25:  # a denser canopy: few pulses get through to the ground
             shaded = (crop.labels == GROUND) & (crop.channels[:, 0] > 0)

@@ -26,7 +26,7 @@ from pointsmith.training.samples import Samples
 
 PREPROCESSING = Preprocessing(grid_size=GRID_SIZE, features=("returns",), optional=("returns",))
 RECIPE = Recipe(learning_rate=4e-3, weight_decay=0.05, crops=12, crop_voxels=20_000)
-MINUTES = 18
+MINUTES = 21
 CREDIT = (
     "Trained on simulated surveys, on LiDAR HD (surveyed and classified by IGN, France; Etalab Open Licence 2.0) "
     "and on AHN3 (Actueel Hoogtebestand Nederland; open data)."

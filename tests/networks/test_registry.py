@@ -143,3 +143,14 @@ def test_the_released_layouts_load(shared, release):
 def test_base_has_the_papers_size():
     network = ps.create_model("ptv3-base", in_channels=6, num_classes=20)
     assert sum(weight.numel() for weight in network.parameters()) == 46_167_572
+
+
+@torch.no_grad()
+def test_a_loader_worker_can_plan():
+    network, batch = make("ptv3-tiny"), clouds(400, 30)
+    loader = torch.utils.data.DataLoader(
+        [batch], None, num_workers=1, multiprocessing_context="fork", collate_fn=lambda b: network.plan(b).share_memory()
+    )
+    expected, (planned,) = network(batch), loader
+    assert planned.x.untyped_storage().data_ptr() == planned.plan.levels[-1].neighbours.untyped_storage().data_ptr()
+    assert torch.equal(network(planned), expected)

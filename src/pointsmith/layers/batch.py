@@ -43,6 +43,19 @@ class PointBatch:
     def pin_memory(self) -> Self:
         return _map_tensors(self, Tensor.pin_memory)
 
+    def share_memory(self) -> Self:
+        """The batch in one block of shared memory. Each block costs a loader a round trip, and a plan has dozens."""
+        sizes: list[int] = []
+
+        def note(tensor: Tensor) -> Tensor:
+            sizes.append(-(-tensor.nbytes // 64) * 64)
+            return tensor
+
+        _map_tensors(self, note)
+        block = torch.empty(0, dtype=torch.uint8).set_(torch.UntypedStorage._new_shared(max(1, sum(sizes))))
+        places = iter(block[: sum(sizes)].split(sizes))
+        return _map_tensors(self, lambda t: next(places)[: t.nbytes].view(t.dtype).view(t.shape).copy_(t))
+
 
 def _map_tensors(value: Any, function: Any) -> Any:
     if isinstance(value, Tensor):

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, get_worker_info
 
 from pointsmith.data.augment import Rng, augment, thin
 from pointsmith.data.inputs import make_batch
@@ -72,4 +72,5 @@ class Samples(Dataset[Sample]):
             crops.append(augment(thin(crop, self.preprocessing.point_budget / len(crop), rng), self.preprocessing, rng))
         batch = make_batch([(crop.xyz, crop.channels) for crop in crops], self.preprocessing.grid_size)
         labels = np.concatenate([crop.labels for crop in crops])
-        return Sample(self.planner(batch), torch.from_numpy(self.label_sets.numpy().take(labels, axis=0)))
+        allowed, batch = torch.from_numpy(self.label_sets.numpy().take(labels, axis=0)), self.planner(batch)
+        return Sample(batch.share_memory() if get_worker_info() else batch, allowed)
