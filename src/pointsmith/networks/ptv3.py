@@ -54,6 +54,8 @@ class Stage(nn.Module):
     def __init__(self, blocks: Sequence[Block]) -> None:
         super().__init__()
         self.blocks = nn.ModuleList(blocks)
+        if blocks:
+            blocks[-1].stale_mlp = False  # nothing would read it
 
     def run(self, x: Tensor, source: Tensor, level: Level) -> Tensor:
         for index, block in enumerate(self.blocks):
@@ -92,7 +94,7 @@ class PointTransformerV3(Network):
         dec_depths: Empty for no decoder; a point then gets the features of all the voxels that hold it.
         heads, dec_heads: By default, one for every 16 channels.
         shuffle_curves: In training, give each level its curves in a random order.
-        stale: The released weights need both quirks. See `Stale`.
+        stale: Two quirks of the authors' code (see `Stale`). Their weights need both, and they also train better.
     """
 
     def __init__(
@@ -120,7 +122,7 @@ class PointTransformerV3(Network):
         qk_scale: float | None = None,
         relative_bias: bool = False,
         drop_path: float = 0.3,
-        stale: Sequence[Stale] = (),
+        stale: Sequence[Stale] = ("mlp", "skip"),
     ) -> None:
         super().__init__()
         require(task in ("segmentation", "classification"), f"ptv3 does segmentation or classification, not {task!r}.")
