@@ -149,7 +149,11 @@ def test_base_has_the_papers_size():
 def test_a_loader_worker_can_plan():
     network, batch = make("ptv3-tiny"), clouds(400, 30)
     loader = torch.utils.data.DataLoader(
-        [batch], None, num_workers=1, multiprocessing_context="fork", collate_fn=lambda b: network.plan(b).share_memory()
+        [batch],
+        None,
+        num_workers=1,
+        multiprocessing_context="fork",
+        collate_fn=lambda b: network.plan(b).share_memory(),
     )
     expected, (planned,) = network(batch), loader
     assert planned.x.untyped_storage().data_ptr() == planned.plan.levels[-1].neighbours.untyped_storage().data_ptr()
