@@ -118,7 +118,8 @@ def test_train_then_use_the_model(run):
     assert json.loads(run("info m.safetensors --json").out)["classes"]["5"] == "trees"
     assert "trees" in run("evaluate tile.laz --model m.safetensors").out
     run("predict tile.laz -o out.laz --model m.safetensors")
-    assert "at the start" in run("train out.laz --val tile.laz --init m.safetensors -o n.safetensors --epochs 1").out
+    ps.write(ps.read("tile.laz").select(slice(5000)), "part.laz")
+    assert "at the start" in run("train out.laz --val part.laz --init m.safetensors -o n.safetensors --epochs 1").out
 
 
 def test_info_and_models(run, village):

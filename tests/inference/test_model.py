@@ -46,7 +46,7 @@ def test_strays_are_marked_and_disturb_nothing(aerial, village, labels):
 
 
 def test_a_model_without_noise_classes_labels_strays_too(aerial, village, labels):
-    model = ps.Model(aerial.network, aerial.record.model_copy(update={"stray_codes": None}))
+    model = ps.Model(aerial.network, aerial.record.model_copy(update={"stray_codes": (None, None)}))
     xyz = village.xyz.copy()
     xyz[100, 2] += 5000
     found = model.predict(ps.Cloud(xyz, village.fields)).labels
@@ -58,6 +58,12 @@ def test_a_point_at_the_far_origin_disturbs_nothing(aerial, village, labels):
     xyz = np.concatenate([village.xyz + np.array([500_000, 5_400_000, 0]), [[0, 0, 0]]])
     fields = {name: np.append(values, values[0]) for name, values in village.fields.items()}
     assert (aerial.predict(ps.Cloud(xyz, fields)).labels[:-1] == labels).mean() >= 0.999
+
+
+def test_strays_do_not_move_the_tiles(aerial, village):
+    model, strays = with_budget(aerial, len(village) * 3 // 4), village.xyz.min(0) + np.array([[-5, -5, 300]])
+    both = ps.Cloud(np.concatenate([village.xyz, strays]))
+    np.testing.assert_array_equal(model.predict(both).labels, [*model.predict(ps.Cloud(village.xyz)).labels, 18])
 
 
 def test_small_tiles_keep_the_budget_and_the_accuracy(aerial, village, labels):

@@ -1,6 +1,7 @@
 """What every architecture promises."""
 
 import json
+from dataclasses import replace
 
 import pytest
 import torch
@@ -101,6 +102,24 @@ def test_threads_do_not_change_the_result():
         close(network(batch), alone)
     finally:
         torch.set_num_threads(threads)
+
+
+def test_a_plan_serves_only_the_geometry_it_was_made_for():
+    network, batch = make("ptv3-tiny"), clouds(300)
+    with torch.inference_mode():
+        planned = network.plan(batch)
+    moved = planned.to("cpu").share_memory()
+    assert network.plan(moved).plan is moved.plan
+    network(planned).sum().backward()
+    close(network(replace(planned, pos=batch.pos * 2)), network(replace(batch, pos=batch.pos * 2)))
+
+
+@torch.no_grad()
+def test_arrays_and_other_floats_are_taken():
+    network, batch = make("ptv3-tiny"), clouds(300)
+    expected = network(batch)
+    close(network(ps.PointBatch(batch.pos.numpy(), batch.x.double().numpy(), [0, 300])), expected)
+    torch.testing.assert_close(network.bfloat16()(batch).float(), expected, atol=0.05, rtol=0)
 
 
 def test_autocast_runs_forward_and_backward():

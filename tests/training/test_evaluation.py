@@ -42,6 +42,12 @@ def test_an_absent_class_is_not_scored_and_an_invented_one_scores_zero():
     assert score(count_pairs(truth, np.array([1, 3])), {}).miou == pytest.approx(1 / 3)
 
 
+def test_predictions_inside_the_true_folder_are_not_truth(tmp_path):
+    save(tmp_path / "a.laz", [2, 2])
+    save(tmp_path / "out/a.laz", [2, 6])
+    assert compare(tmp_path / "out", tmp_path).accuracy == 0.5
+
+
 def test_folders_pair_by_name_into_one_confusion_matrix(tmp_path):
     for name, truth, guess in [("a/t", [2, 2, 2], [2, 2, 2]), ("b/t", [6], [2])]:
         save(tmp_path / "truth" / f"{name}.laz", truth)

@@ -89,6 +89,8 @@ def test_a_resumed_run_ends_as_an_unbroken_one(tmp_path, tile, val, monkeypatch)
         ps.train(tile, output=output, **options)
     with pytest.raises(ps.PointsmithError, match="other grid size"):
         ps.train(tile, output=output, resume=True, grid=3, **options)
+    with pytest.raises(ps.PointsmithError, match="other training data"):
+        ps.train(tile, output=output, resume=True, map={2: 6, 6: 2}, **options)
     shares = []
     ps.train(tile, output=output, resume=True, progress=lambda share, _: shares.append(share), **options)
     assert min(shares) > 0.5
@@ -148,9 +150,39 @@ def test_what_cannot_work_is_refused_at_the_start(tile, options, cause):
         ps.train(tile, **QUICK | options)
 
 
-def test_validation_files_are_never_trained_on(tile):
-    with pytest.raises(ps.PointsmithError, match="nothing to train on"):
-        ps.train(tile.parent, val=tile, **QUICK)
+def test_validation_points_are_never_trained_on(tmp_path, tile):
+    ps.write(ps.read(tile), tmp_path / "copy.las")
+    for val in (tile, tmp_path / "copy.las"):
+        with pytest.raises(ps.PointsmithError, match="nothing to train on"):
+            ps.train(tile.parent, val=val, **QUICK)
+
+
+def test_a_prediction_among_the_training_files_is_refused(tile, village):
+    ps.write(village.with_fields(classification=village["classification"][::-1]), tile.parent / "out/tile.laz")
+    with pytest.raises(ps.PointsmithError, match="same points with different labels"):
+        ps.train(tile.parent, **QUICK)
+
+
+def test_swapped_codes_are_mapped_once(tile, val):
+    model = ps.train(tile, val=val, map={2: 6, 6: 2}, **QUICK | {"epochs": 20})
+    assert model.record.scores["validation"]["classes"][6]["iou"] > 0.5
+
+
+def test_noise_classes_become_the_codes_for_strays(tile, village):
+    xyz, codes = village.xyz.copy(), village["classification"].copy()
+    xyz[:2, 2], codes[:2] = (-900, 900), (7, 18)
+    ps.write(ps.Cloud(xyz, {"classification": codes}), tile)
+    model = ps.train(tile, **QUICK)
+    assert list(model.classes) == [1, 2, 3, 4, 5, 6]
+    assert model.predict(tile).labels[:2].tolist() == [7, 18]
+    tuned = ps.train(tile, init=model, map={2: 7}, names={7: "floor"}, epochs=1)
+    assert tuned.record.stray_codes == (None, 18)
+
+
+def test_it_runs_as_one_task_of_a_cluster_job(tile, monkeypatch):
+    for name, value in {"SLURM_NTASKS": "4", "SLURM_JOB_NAME": "job", "SLURM_PROCID": "0"}.items():
+        monkeypatch.setenv(name, value)
+    assert ps.train(tile, **QUICK).classes
 
 
 @pytest.mark.long

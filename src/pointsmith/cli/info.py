@@ -54,8 +54,9 @@ def _model_rows(facts: dict[str, Any]) -> Iterator[Row]:
     yield "grid size", f"{preprocessing['grid_size']:g} m"
     yield "features", ", ".join(["height", *features])
     yield from ((f"class {code}", name) for code, name in facts["classes"].items())
-    if facts["stray_codes"]:
-        yield "strays", "class {} far below the scene, and {} far above".format(*facts["stray_codes"])
+    for side, code in zip(("below", "above"), facts["stray_codes"], strict=True):
+        if code is not None:
+            yield f"class {code}", f"stray points far {side} the scene"
     yield from (("mIoU", f"{percent(scores['miou'])} ({name})") for name, scores in facts["scores"].items())
     if facts["credit"]:
         yield "credit", facts["credit"]

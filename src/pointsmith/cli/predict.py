@@ -63,5 +63,5 @@ def _classify(model: "Model", source: Path, target: Path, everything: bool) -> N
     line = f"{target}: {outcome.changed:,} of {outcome.points:,} points changed class"
     if outcome.kept:
         codes = ", ".join(map(str, sorted(outcome.kept)))
-        line += f"; {outcome.kept.total():,} kept a class that the model does not know ({codes})"
+        line += f"; {outcome.kept.total():,} kept a class that the model does not know ({codes}; see --reclassify)"
     print(printable(line), flush=True)

@@ -10,6 +10,7 @@ def cell_keys(coordinates: Array, size: float, origin: Array | None = None) -> A
     keys, room = np.zeros(len(coordinates), np.int64), 2 ** (62 // coordinates.shape[1])
     for axis, values in enumerate(coordinates.T):
         cells = np.floor((values - (values.min() if origin is None else origin[axis])) / size)
+        cells -= cells.min()
         if cells.max() >= room:  # far-flung points; ranks keep their order and fit
             cells = np.unique(cells, return_inverse=True)[1]
         keys = keys * (int(cells.max()) + 1) + cells.astype(np.int64)

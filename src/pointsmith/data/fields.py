@@ -142,7 +142,6 @@ class FileFeatures:
             for name in names
         }
         self.optional = set(optional)
-        self.width = sum(feature.width for feature in self.features.values())
 
     def wants(self, field: str) -> bool:
         spellings = [spelling for feature in self.features.values() for spelling in feature.spellings]

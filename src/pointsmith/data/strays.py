@@ -8,10 +8,19 @@ from scipy.spatial import KDTree
 from pointsmith.data.cells import cell_keys, group
 from pointsmith.data.fields import Array
 
-_BLOCK = 24  # cells; a gap of twice this always parts a cluster from the scene, and less than this never does
+BLOCK = 24  # cells; a gap of twice this always parts a cluster from the scene, and less than this never does
 _SHARE = 0.1  # a cluster with this much of the largest one's points is scene, wherever it is
 _AROUND = 48  # blocks of the scene that a cluster is compared with
 _TRUNKS = 3  # blocks; a wide cluster this much further down may be the ground beneath a closed canopy
+
+
+def find_clusters(blocks: Array, counts: Array) -> tuple[Array, Array]:
+    """For (N, 3) occupied blocks: the cluster of touching blocks that each is in, and whether that is a small one."""
+    touching = KDTree(blocks).query_pairs(1, p=np.inf, output_type="ndarray").T
+    graph = coo_array((np.ones(touching.shape[1]), tuple(touching)), shape=(len(blocks),) * 2)
+    cluster = connected_components(graph, directed=False)[1]
+    sizes = np.bincount(cluster, counts)
+    return cluster, (sizes < _SHARE * sizes.max())[cluster]
 
 
 def find_strays(xyz: Array, grid_size: float) -> Array:
@@ -20,15 +29,11 @@ def find_strays(xyz: Array, grid_size: float) -> Array:
     A stray belongs to a small cluster that touches nothing else, and lies well outside the heights of the scene
     near it. So a wire that reaches its pylon is not one, nor is an island, nor the ground beneath a canopy.
     """
-    size = _BLOCK * grid_size
+    size = BLOCK * grid_size
     lowest = np.array([values.min() for values in xyz.T])
     order, starts = group(cell_keys(xyz, size, lowest))
     blocks, counts = np.floor((xyz[order[starts[:-1]]] - lowest) / size), np.diff(starts)
-    touching = KDTree(blocks).query_pairs(1, p=np.inf, output_type="ndarray").T
-    graph = coo_array((np.ones(touching.shape[1]), tuple(touching)), shape=(len(blocks),) * 2)
-    cluster = connected_components(graph, directed=False)[1]
-    sizes = np.bincount(cluster, counts)
-    apart = (sizes < _SHARE * sizes.max())[cluster]
+    cluster, apart = find_clusters(blocks, counts)
 
     verdicts = np.zeros(len(xyz), np.int8)
     if apart.any():

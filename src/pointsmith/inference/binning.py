@@ -8,23 +8,28 @@ import numpy as np
 
 from pointsmith.data.cells import cell_keys, group
 from pointsmith.data.fields import Array
+from pointsmith.data.strays import BLOCK, find_clusters
 from pointsmith.errors import PointsmithError
 
 _IN_MEMORY = 128 * 2**20
 
 
 class Bins:
-    """Rows of float64 that start with x and y. The lattice starts at their lowest corner, so it moves with them."""
+    """Rows of float64 that start with x, y and z, in bins as wide as `BLOCK` cells.
 
-    def __init__(self, chunks: Iterable[Array], size: float) -> None:
+    The lattice starts at the scene's lowest corner, so it moves with the scene and not with a stray point.
+    """
+
+    def __init__(self, chunks: Iterable[Array], grid_size: float) -> None:
         self._file, self._lock = SpooledTemporaryFile(_IN_MEMORY), Lock()  # noqa: SIM115 (see `close`)
-        self.size, self.origin = size, np.full(2, np.inf)
-        spans, end = [], 0
+        self.size = size = BLOCK * grid_size
+        spans, blocks, end = [], [], 0
         for chunk in filter(len, chunks):
             self._width = chunk.shape[1]
-            self.origin = np.minimum(self.origin, [chunk[:, 0].min(), chunk[:, 1].min()])
+            blocks.append(_occupied_blocks(chunk[:, :3], size))
             spans.append((end, end := end + len(chunk)))
             self._write(spans[-1][0], chunk)
+        self.origin = _corner_of_scene(np.concatenate(blocks)) if blocks else np.zeros(2)
         self.origin -= size * (2**0.5 - 1) / 10  # keeps borders off round coordinates
 
         runs = [np.empty((0, 4), np.int64)]
@@ -37,7 +42,7 @@ class Bins:
 
     def place(self, rows: Array) -> Array:
         """The (N, 2) bin of each row."""
-        return np.floor((rows[:, :2] - self.origin) / self.size).clip(max=2**53).astype(np.int64)
+        return np.floor((rows[:, :2] - self.origin) / self.size).clip(-(2**53), 2**53).astype(np.int64)
 
     def census(self) -> tuple[Array, Array]:
         """The occupied bins, and the number of points in each."""
@@ -69,6 +74,19 @@ class Bins:
                 self._file.seek(first * self._width * 8)
                 self._file.readinto(rows[end : (end := end + last - first)].data)
         return rows
+
+
+def _occupied_blocks(xyz: Array, size: float) -> Array:
+    """A row for each: its place on each axis, its number of points, and their lowest x and y."""
+    order, starts = group(cell_keys(xyz, size, np.zeros(3)))
+    corners = [np.minimum.reduceat(xyz[:, axis][order], starts[:-1]) for axis in range(2)]
+    return np.column_stack([np.floor(xyz[order[starts[:-1]]] / size), np.diff(starts), *corners])
+
+
+def _corner_of_scene(blocks: Array) -> Array:
+    places, index = np.unique(blocks[:, :3], axis=0, return_inverse=True)
+    apart = find_clusters(places, np.bincount(index, blocks[:, 3]))[1]
+    return blocks[~apart[index], 4:].min(0)
 
 
 def inside(places: Array, low: Array, high: Array) -> Array:

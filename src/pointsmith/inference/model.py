@@ -18,7 +18,7 @@ from pointsmith.errors import PointsmithError
 from pointsmith.inference.binning import Bins, inside
 from pointsmith.inference.devices import choose_device
 from pointsmith.inference.record import MODEL_KEY, ModelRecord, locate, opened
-from pointsmith.inference.tiling import BIN, plan_passes, plan_tiles
+from pointsmith.inference.tiling import plan_passes, plan_tiles
 from pointsmith.io import ASPRS_NAMES, UNLABELLED, Cloud, atomic, read_chunks
 from pointsmith.io.formats import open_reader
 from pointsmith.io.output import AnyPath
@@ -45,7 +45,7 @@ class Model:
 
     @property
     def stray_classes(self) -> dict[int, str]:
-        return {code: ASPRS_NAMES.get(code, "noise") for code in self.record.stray_codes or ()}
+        return {code: ASPRS_NAMES.get(code, "noise") for code in self.record.stray_codes if code is not None}
 
     @property
     def device(self) -> torch.device:
@@ -85,7 +85,7 @@ class Model:
 
         highest = max(*self.classes, *self.stray_classes, 1)
         was_training = self.network.training
-        with closing(Bins(_rows(chunks, features), BIN * preprocessing.grid_size)) as bins:
+        with closing(Bins(_rows(chunks, features), preprocessing.grid_size)) as bins:
             features.check(name, fields)
             labels = np.full(count, UNLABELLED, np.promote_types(np.int16, np.min_scalar_type(-highest - 1)))
             tiles = plan_tiles(*bins.census(), preprocessing.point_budget)
@@ -107,8 +107,8 @@ class Model:
         codes = np.zeros(len(rows), np.int64)
         for side in (0, -1, 1):
             members = np.flatnonzero(sides == side)
-            if side and self.record.stray_codes:
-                codes[members] = self.record.stray_codes[side > 0]
+            if side and (code := self.record.stray_codes[side > 0]) is not None:
+                codes[members] = code
             elif own[members].any():
                 part = rows if len(members) == len(rows) else rows.take(members, axis=0)
                 for shown, kept in plan_passes(
@@ -141,7 +141,7 @@ def load(model: AnyPath, device: str | torch.device = "cpu") -> Model:
         if not all(value.isfinite().all() for value in weights.values()):
             raise ValueError("its weights hold NaN or infinity")
         load_strictly(network, weights, str(path))
-    return Model(network.eval(), record).to(target)
+    return Model(network.float().eval(), record).to(target)
 
 
 def _rows(chunks: Iterable[Cloud], features: FileFeatures) -> Iterator[Array]:

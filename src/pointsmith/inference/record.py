@@ -30,8 +30,10 @@ class ModelRecord(BaseModel):
     codes: tuple[NonNegativeInt, ...] = Field(min_length=1)
     """The user's class code for each of the network's outputs."""
     names: tuple[str, ...]
-    stray_codes: tuple[NonNegativeInt, NonNegativeInt] | None = None
-    """For points far below and far above the scene. Without them, the network labels those points too."""
+    stray_codes: tuple[NonNegativeInt | None, NonNegativeInt | None] = (None, None)
+    """For points far below and far above the scene. Without one, the network labels those points too."""
+    map: dict[int, int] = {}
+    """The `--map` that it was trained with, and that its codes have been through already."""
     scores: dict[str, dict[str, Any]] = {}
     """Named scores, each as `pointsmith evaluate --json` prints them."""
     description: str = ""

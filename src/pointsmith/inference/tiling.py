@@ -8,13 +8,14 @@ from pointsmith.data.cells import cell_keys, group
 from pointsmith.data.fields import Array
 from pointsmith.inference.binning import inside
 
-BIN = 24
-"""Cells along a bin's side. A tile labels a rectangle of bins, and sees one more on every side."""
 _WIDEST = 48  # bins; height features cost memory by area
 
 
 def plan_tiles(places: Array, counts: Array, budget: int) -> list[tuple[Array, Array]]:
-    """The lowest and highest bin of each tile. Only a tile of one bin can exceed the budget."""
+    """The lowest and highest bin of each tile, which labels that rectangle and sees one more bin on every side.
+
+    Only a tile of one bin can exceed the budget.
+    """
     tiles = []
     pending = [(places, counts, np.ones(len(places), bool))] if len(places) else []
     while pending:

@@ -1,5 +1,6 @@
 """The one input of every network."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Self
 
@@ -27,13 +28,16 @@ class PointBatch:
     """What a network's `plan` worked out from the geometry."""
 
     def __post_init__(self) -> None:
+        for name in ("pos", "x", "ptr", "grid", "category", "normal"):
+            if (value := getattr(self, name)) is not None and not isinstance(value, Tensor):
+                object.__setattr__(self, name, torch.tensor(value))
         count = len(self.pos)
         for name in ("pos", "grid", "normal"):
             value = getattr(self, name)
             require(value is None or value.shape == (count, 3), f"{name} must have shape ({count}, 3).")
         require(self.x.ndim == 2 and len(self.x) == count, f"x must have shape ({count}, C).")
         require(self.grid is None or not self.grid.is_floating_point(), "grid must hold integers.")
-        if self.plan is None:  # planning has checked it, and checking again would wait for a GPU
+        if self.plan is None or self.ptr is None:  # planning has checked it, and checking again would wait for a GPU
             object.__setattr__(self, "ptr", checked_ptr(self.ptr, self.pos))
 
     def to(self, device: torch.device | str, non_blocking: bool = False) -> Self:
@@ -57,11 +61,16 @@ class PointBatch:
         return _map_tensors(self, lambda t: next(places)[: t.nbytes].view(t.dtype).view(t.shape).copy_(t))
 
 
-def _map_tensors(value: Any, function: Any) -> Any:
-    if isinstance(value, Tensor):
-        return function(value)
-    if isinstance(value, tuple):
-        return tuple(_map_tensors(item, function) for item in value)
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{f.name: _map_tensors(getattr(value, f.name), function) for f in fields(value)})
-    return value
+def _map_tensors(batch: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    done: dict[int, Tensor] = {}  # a tensor that stands in two places stays one tensor
+
+    def visit(value: Any) -> Any:
+        if isinstance(value, Tensor):
+            return done[id(value)] if id(value) in done else done.setdefault(id(value), function(value))
+        if isinstance(value, tuple):
+            return tuple(map(visit, value))
+        if is_dataclass(value) and not isinstance(value, type):
+            return replace(value, **{f.name: visit(getattr(value, f.name)) for f in fields(value)})
+        return value
+
+    return visit(batch)

@@ -1,5 +1,6 @@
 """The geometry of a grid network, worked out once and shared by all its blocks."""
 
+import operator
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from pointsmith import ops
 from pointsmith.layers.batch import PointBatch
-from pointsmith.ops.dispatch import cloud_of_rows, require
+from pointsmith.ops.dispatch import checked_ptr, cloud_of_rows, require
 
 DepthRule = Literal["fixed", "max", "max+1"]
 """A curve's depth: 16 bits, or as the authors do, the bit length of a cloud's largest coordinate or of one more."""
@@ -30,6 +31,8 @@ class Level:
 @dataclass(frozen=True)
 class GridPlan:
     planner: "GridPlanner"
+    source: tuple[Tensor | None, ...]
+    """The batch's `pos`, `grid` and `ptr`. A batch that has others needs a new plan."""
     order: Tensor
     """The points in Z order."""
     inverse: Tensor
@@ -50,9 +53,14 @@ class GridPlanner:
     stem_kernel: int
 
     def __call__(self, batch: PointBatch) -> PointBatch:
-        if isinstance(batch.plan, GridPlan) and batch.plan.planner == self:
+        plan, source = batch.plan, (batch.pos, batch.grid, batch.ptr)
+        if isinstance(plan, GridPlan) and plan.planner == self and all(map(operator.is_, plan.source, source)):
             return batch
-        ptr = batch.ptr
+        with torch.inference_mode(False):  # so that the plan can serve a backward pass too
+            return replace(batch, plan=self._plan(batch))
+
+    def _plan(self, batch: PointBatch) -> GridPlan:
+        ptr = checked_ptr(batch.ptr, batch.pos)
         grid = ops.voxelise(batch.pos, self.grid_size, ptr) if batch.grid is None else batch.grid
         depths = self._depths(grid, ptr)
         order = ops.curve_order(grid, "z", ptr=ptr)
@@ -73,7 +81,7 @@ class GridPlanner:
         finest = levels[0]
         stem = None if self.stem_kernel == 3 else ops.neighbour_table(finest.grid, self.stem_kernel, finest.ptr)
         inverse = torch.empty_like(order).scatter_(0, order, torch.arange(len(order), device=order.device))
-        return replace(batch, plan=GridPlan(self, order, inverse, stem, tuple(levels)))
+        return GridPlan(self, (batch.pos, batch.grid, batch.ptr), order, inverse, stem, tuple(levels))
 
     def _depths(self, grid: Tensor, ptr: Tensor) -> list[int]:
         require(not (grid < 0).any(), "grid must not be negative: subtract each cloud's lowest cell.")

@@ -178,7 +178,7 @@ class PointTransformerV3(Network):
         if self.training and self.shuffle_curves:
             levels = [_with_shuffled_curves(level) for level in levels]
 
-        points = ops.permute(batch.x, plan.order, plan.inverse)
+        points = ops.permute(batch.x.to(self.stem.conv.weight.dtype), plan.order, plan.inverse)
         if self.point_in is not None:
             points = self.point_in(points)
         x = ops.pool(points, voxels, "mean" if self.point_in is None else "max")

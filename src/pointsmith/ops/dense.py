@@ -99,7 +99,7 @@ def _check(
 
 def _has_kernel(x: Tensor) -> bool:
     """Under autocast, PyTorch's own product is the one that has bfloat16."""
-    return on_cpu_kernel(x) and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return on_cpu_kernel(x) and not torch.is_autocast_enabled("cpu")
 
 
 class _Linear(torch.autograd.Function):

@@ -31,7 +31,9 @@ def tuned(x: Tensor) -> bool:
 
 
 def on_cpu_kernel(x: Tensor) -> bool:
-    return x.is_cpu and tuned(x)
+    """CPU kernels answer in float32, which only autocast can mix with narrower floats."""
+    narrow = x.dtype in (torch.float16, torch.bfloat16)
+    return x.is_cpu and tuned(x) and (not narrow or torch.is_autocast_enabled("cpu"))
 
 
 def needs_grad(*tensors: Tensor | None) -> bool:

@@ -47,6 +47,7 @@ def runs_of_clouds(ptr: Tensor, count: int) -> Runs:
 def pool(x: Tensor, runs: Runs, reduce: Literal["max", "mean"] = "max") -> Tensor:
     """One row for each group of (rows, C) features."""
     require(x.ndim == 2 and len(x) == len(runs.group), f"x must be ({len(runs.group)}, C), not {tuple(x.shape)}.")
+    require(reduce in ("max", "mean"), f"reduce is 'max' or 'mean', not {reduce!r}.")
     shape = (len(runs.starts) - 1, x.shape[1])
     if on_cpu_kernel(x):
         pooled = _Reduce.apply(x, runs, reduce == "max")

@@ -1,5 +1,7 @@
 """What training finds out from the data: features, grid size and classes."""
 
+import hashlib
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,12 +14,24 @@ from pointsmith.data.fields import STANDARD, Array, FileFeatures
 from pointsmith.data.labels import LabelRules
 from pointsmith.data.preprocessing import Preprocessing
 from pointsmith.data.scans import Points
+from pointsmith.data.strays import find_strays
 from pointsmith.errors import PointsmithError
 from pointsmith.io import UNLABELLED, is_label_field, read, read_chunks
 from pointsmith.training.scores import Pairs, count_pairs
 
+log = logging.getLogger(__name__)
+
 _ROUND_SIZES = [step * 10.0**power for power in range(-4, 3) for step in (1, 1.25, 1.5, 2, 2.5, 3, 4, 5, 6, 8)]
 _SAMPLE = 2_000_000  # points that the grid size is judged on
+
+
+def fingerprint(path: Path, rules: LabelRules) -> tuple[str, str]:
+    """Digests of a file's coordinates and of its labels."""
+    places, labels = hashlib.sha256(), hashlib.sha256()
+    for chunk in read_chunks(path, is_label_field):
+        places.update(chunk.xyz.tobytes())
+        labels.update(rules.truth(chunk).tobytes())
+    return places.hexdigest(), labels.hexdigest()
 
 
 def varying_features(paths: Sequence[Path]) -> tuple[str, ...]:
@@ -36,7 +50,7 @@ def named_features(names: Sequence[str]) -> tuple[str, ...]:
     chosen = [aliases.get(name.lower(), name.lower()) for name in names]
     if leaks := [name for name in chosen if is_label_field(name)]:
         raise PointsmithError(f"{leaks[0]} holds the labels, so it cannot be a feature.")
-    return tuple(dict.fromkeys(name for name in chosen if name != "none"))
+    return tuple(dict.fromkeys(name for name in chosen if name not in ("none", "height")))
 
 
 def field_scales(paths: Sequence[Path], names: Sequence[str]) -> dict[str, tuple[float, float]]:
@@ -52,6 +66,8 @@ def field_scales(paths: Sequence[Path], names: Sequence[str]) -> dict[str, tuple
 def read_points(path: Path, features: FileFeatures, rules: LabelRules) -> Points:
     """A file's points, with class codes as their labels."""
     cloud = read(path)
+    if not cloud.declares_units:
+        log.info("note: %s declares no units, so they were taken as metres.", path)
     values = np.column_stack([np.empty((len(cloud), 0)), *features.read(cloud)])
     features.check(cloud.name, list(cloud.fields))
     points = Points(cloud.xyz * cloud.metres_per_unit, features.encode(values), rules.truth(cloud))
@@ -77,6 +93,18 @@ def choose_grid(clouds: Sequence[Points], points_per_voxel: float) -> float:
 
 def _voxel_count(xyz: Array, size: float) -> int:
     return 1 + int(np.count_nonzero(np.diff(np.sort(cell_keys(xyz, size)))))
+
+
+def without_strays(clouds: Sequence[Points], grid_size: float) -> tuple[list[Points], list[int | None]]:
+    """The clouds as a network will see them, and the code that they give to strays below and above, if any."""
+    scenes, below, above = [], Counter[int](), Counter[int]()
+    for points in clouds:
+        sides = find_strays(points.xyz, grid_size)
+        scenes.append(points.select(sides == 0))
+        below.update(points.labels[sides < 0].tolist())
+        above.update(points.labels[sides > 0].tolist())
+    codes = [max(sorted(votes.keys() - {UNLABELLED}), key=votes.__getitem__, default=None) for votes in (below, above)]
+    return [points for points in scenes if (points.labels != UNLABELLED).any()], codes
 
 
 def voxel_majorities(clouds: Sequence[Points], preprocessing: Preprocessing) -> Pairs:

@@ -33,12 +33,14 @@ def evaluate(
 
     model = model if isinstance(model, Model) else load(model)
     rules = LabelRules(map, ignore)
+    # Mapping twice would undo a swap of codes.
+    translate = (LabelRules() if model.record.map == rules.map else rules).mapped
     pairs: Pairs = Counter()
     for path in labelled_files(truth, rules):
         labels, end = model.predict(path, progress=progress).labels, 0
         for chunk in read_chunks(path, is_label_field):
-            pairs += count_pairs(rules.truth(chunk), rules.mapped(labels[end : (end := end + len(chunk))]))
-    written = rules.mapped(np.array(list(model.classes))).tolist()
+            pairs += count_pairs(rules.truth(chunk), translate(labels[end : (end := end + len(chunk))]))
+    written = translate(np.array(list(model.classes))).tolist()
     return score(pairs, {code: model.classes.get(code, "") for code in written}, rules.ignore)
 
 
@@ -49,7 +51,7 @@ def compare(
     rules = LabelRules(map, ignore)
     partners = _partners(predicted, truth)
     pairs: Pairs = Counter()
-    for path in labelled_files(truth, rules):
+    for path in labelled_files(partners, rules):
         other, end = partners[path], 0
         for ours, theirs in zip(read_chunks(path, is_label_field), read_chunks(other, is_label_field), strict=True):
             if (moved := (np.abs(ours.xyz - theirs.xyz) > _TOLERANCE).any(1)).any():
@@ -88,6 +90,8 @@ def _partners(predicted: Inputs, truth: Inputs) -> dict[Path, Path]:
         return Path(str(path.with_suffix("")).casefold().removesuffix(".copc"))
 
     candidates, wanted = find_files(predicted), find_files(truth)
+    guesses = {found.path.resolve() for found in candidates}
+    wanted = [found for found in wanted if found.path.resolve() not in guesses] or wanted  # they may lie in its folder
     by_path, by_name = defaultdict(list), defaultdict(list)
     for path, relative in candidates:
         by_path[stem(relative)].append(path)

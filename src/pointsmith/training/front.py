@@ -16,12 +16,11 @@ from pointsmith.data.inputs import input_channels
 from pointsmith.data.labels import LabelRules
 from pointsmith.data.preprocessing import Preprocessing
 from pointsmith.data.scans import Points, Scan
-from pointsmith.data.strays import find_strays
 from pointsmith.errors import PointsmithError
 from pointsmith.inference.devices import choose_device
 from pointsmith.inference.model import Model, load
 from pointsmith.inference.record import ModelRecord, locate
-from pointsmith.io import UNLABELLED, check_output, count_points
+from pointsmith.io import UNLABELLED, check_output
 from pointsmith.io.formats import is_cloud
 from pointsmith.io.output import AnyPath
 from pointsmith.io.paths import Inputs
@@ -39,7 +38,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_ARCHITECTURE = "ptv3-small"
 DEFAULT_MINUTES = 10
-MAX_CLASSES = 256
+MAX_CODE = 255  # the highest that LAS can hold
 
 
 def train(
@@ -76,23 +75,20 @@ def train(
     target, rules = choose_device(device), LabelRules(map, ignore)
     parent = init if init is None or isinstance(init, Model) else load(init, target)
     architecture = parent.record.architecture if parent else resolve_name(arch or DEFAULT_ARCHITECTURE)
-    paths, val_paths = _split(data, val, rules)
+    paths, val_paths, identity = _split(data, val, rules)
     sources = [*paths, *val_paths, *([] if init is None or isinstance(init, Model) else [locate(init)])]
     checkpoint = _claim(output, sources, resume, overwrite)
 
     preprocessing, clouds = _read(paths, val_paths, rules, architecture, parent, grid, features)
+    clouds, stray_codes = discovery.without_strays(clouds, preprocessing.grid_size)
     record = _describe(clouds, preprocessing, architecture, parent, names or {})
+    record = record.model_copy(update={"stray_codes": _stray_codes(stray_codes, record, parent), "map": rules.map})
     scans = [_scan(points, record) for points in clouds]
     del clouds
     recipe = _recipe(record, target, seed, fine_tuning=parent is not None)
     voxels = sum(scan.labelled_voxels for scan in scans)
     steps = epochs and max(epochs, math.ceil(epochs * voxels / (recipe.crops * recipe.crop_voxels)))
     duration = Duration(steps=steps) if steps else Duration(seconds=60 * (minutes or DEFAULT_MINUTES))
-    identity = {
-        "training_files": sorted(len(scan.points) for scan in scans),
-        "validation_files": sorted(count_points(path) for path in val_paths),
-        "label_rules": [sorted(rules.map.items()), rules.ignore],
-    }
 
     with torch.random.fork_rng(devices=[target] if target.type == "cuda" else []):
         torch.manual_seed(seed)
@@ -129,15 +125,27 @@ def train(
     return model
 
 
-def _split(data: Inputs, val: Inputs | None, rules: LabelRules) -> tuple[list[Path], list[Path]]:
-    """Validation files are never trained on, even if they lie in a training folder."""
+def _split(data: Inputs, val: Inputs | None, rules: LabelRules) -> tuple[list[Path], list[Path], dict[str, Any]]:
+    """The training files, the validation files, and what tells them from other data.
+
+    Validation points are never trained on, even if they or a copy of them lie in a training folder.
+    """
     paths, val_paths = labelled_files(data, rules), labelled_files(val, rules) if val else []
-    held_out = {path.resolve() for path in val_paths}
-    kept = [path for path in paths if path.resolve() not in held_out]
+    prints = {path: discovery.fingerprint(path, rules) for path in {*paths, *val_paths}}
+    held_out = {prints[path][0] for path in val_paths}
+    kept = [path for path in paths if prints[path][0] not in held_out]
     require(kept, f"{paths[0]} is in the validation data too, which leaves nothing to train on. Keep the two apart.")
     if len(kept) < len(paths):
         log.info("left %d validation files out of the training data", len(paths) - len(kept))
-    return kept, val_paths
+    first_with: dict[str, Path] = {}
+    for path in kept + val_paths:
+        twin = first_with.setdefault(prints[path][0], path)
+        require(
+            prints[twin] == prints[path],
+            f"{twin} and {path} hold the same points with different labels. If one is a prediction, move it away.",
+        )
+    identity = {"training_data": [prints[p] for p in kept], "validation_data": [prints[p] for p in val_paths]}
+    return kept, val_paths, identity
 
 
 def _claim(output: AnyPath | None, sources: list[Path], resume: bool, overwrite: bool) -> Path | None:
@@ -193,10 +201,8 @@ def _describe(
 ) -> ModelRecord:
     """Find the classes, and log what the model will be."""
     codes = sorted({code for points in clouds for code in np.unique(points.labels).tolist()} - {UNLABELLED})
-    require(len(codes) > 1, f"the training files hold only class {codes[0]}, and a model needs at least two.")
-    require(
-        len(codes) <= MAX_CLASSES, f"the training files hold {len(codes):,} classes, and the limit is {MAX_CLASSES}."
-    )
+    require(len(codes) > 1, f"the training files hold only the classes {codes}, and a model needs at least two.")
+    require(codes[-1] <= MAX_CODE, f"class {codes[-1]} could not be written: --map it to a code up to {MAX_CODE}.")
     if unknown := sorted(set(names) - set(codes)):
         raise PointsmithError(f"there is no class {unknown[0]} to name: the training files hold {codes}.")
     named = {code: class_name(code, {**(parent.classes if parent else {}), **names}) for code in codes}
@@ -218,17 +224,24 @@ def _describe(
         preprocessing=preprocessing,
         codes=tuple(codes),
         names=tuple(named.values()),
-        stray_codes=parent.record.stray_codes if parent else None,
         credit=parent.record.credit if parent else "",
     )
 
 
+def _stray_codes(found: list[int | None], record: ModelRecord, parent: Model | None) -> tuple[int | None, ...]:
+    """The data's own codes for strays, or the parent's: any that means noise, or means nothing else in the scene."""
+    names = dict(zip(record.codes, record.names, strict=True))
+    inherited = parent.record.stray_codes if parent else (None, None)
+    return tuple(
+        next((code for code in options if code is not None and "noise" in names.get(code, "noise").lower()), None)
+        for options in zip(found, inherited, strict=True)
+    )
+
+
 def _scan(points: Points, record: ModelRecord) -> Scan:
-    """Without the strays, as in prediction, and with the network's output numbers as labels."""
-    grid_size = record.preprocessing.grid_size
-    points = points.select(find_strays(points.xyz, grid_size) == 0)
+    """With the network's output numbers as labels."""
     labels = np.where(points.labels == UNLABELLED, -1, np.searchsorted(record.codes, points.labels))
-    return Scan(replace(points, labels=labels.astype(np.int16)), grid_size)
+    return Scan(replace(points, labels=labels.astype(np.int16)), record.preprocessing.grid_size)
 
 
 def _recipe(record: ModelRecord, device: torch.device, seed: int, *, fine_tuning: bool) -> Recipe:

@@ -11,6 +11,7 @@ from typing import cast
 
 import torch
 from lightning_fabric import Fabric
+from lightning_fabric.plugins.environments import LightningEnvironment
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
@@ -70,7 +71,8 @@ class Trainer:
         logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
         devices = [device.index or 0] if device.type == "cuda" else 1
         precision = "bf16-mixed" if has_bfloat16(device) else "32-true"
-        self.fabric = Fabric(accelerator=device.type, devices=devices, precision=precision)  # type: ignore[arg-type]
+        alone = LightningEnvironment()  # or Fabric would take a scheduler's variables to mean many processes
+        self.fabric = Fabric(accelerator=device.type, devices=devices, precision=precision, plugins=alone)  # type: ignore[arg-type]
         self.objective = self.fabric.setup_module(_Objective(run.network))
         self.parameters = list(run.network.parameters())
         groups = [
@@ -83,6 +85,14 @@ class Trainer:
         self.norms = [module for module in run.network.modules() if isinstance(module, nn.BatchNorm1d)]
 
     def fit(self) -> None:
+        try:
+            self._fit()
+        except KeyboardInterrupt:
+            if self.checkpoint and self.checkpoint.exists():
+                log.info("stopped: %s holds the run. Repeat the command with --resume to carry on.", self.checkpoint)
+            raise
+
+    def _fit(self) -> None:
         state, network = self.run.state, self.run.network
         started = time.monotonic() - state.seconds
         next_save, bad_steps, recent_loss = 0.0, 0, None

@@ -11,8 +11,9 @@ import math
 
 import numpy as np
 
+from pointsmith.kernels.cpu.jit import helper, kernel
 from pointsmith.kernels.cpu.matmul import UNIT
-from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, helper, in_parallel, kernel, scratch
+from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, in_parallel, scratch
 from pointsmith.kernels.cpu.tiles import (
     LANES,
     REGISTERS,

@@ -5,8 +5,9 @@ Weights are (in, out). A norm or a residual needs a width that is a multiple of 
 
 import numpy as np
 
+from pointsmith.kernels.cpu.jit import helper, kernel
 from pointsmith.kernels.cpu.matmul import ROWS, UNIT, consecutive, find_pairs, multiply, pack, pad_columns, padded
-from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, helper, in_parallel, kernel, scratch
+from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, in_parallel, scratch
 from pointsmith.kernels.cpu.tiles import LANES, Vector, elementwise, fma, load, store, total, zeros
 
 _NARROW = UNIT // LANES

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pointsmith.kernels.cpu.runtime import Floats, Ints, helper, kernel
+from pointsmith.kernels.cpu.jit import helper, kernel
+from pointsmith.kernels.cpu.runtime import Floats, Ints
 
 
 @kernel

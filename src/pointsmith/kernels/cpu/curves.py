@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pointsmith.kernels.cpu.runtime import Ints, helper, in_parallel, kernel
+from pointsmith.kernels.cpu.jit import helper, kernel
+from pointsmith.kernels.cpu.runtime import Ints, in_parallel
 
 _BLOCK = 256
 _DIGIT = 11

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, helper, in_parallel, kernel, scratch, thread_count
+from pointsmith.kernels.cpu.jit import helper, kernel
+from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, in_parallel, scratch, thread_count
 from pointsmith.kernels.cpu.tiles import LANES, REGISTERS, columns, listed, load, product, store, strided, zeros
 
 ROWS = 6

@@ -8,7 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from pointsmith.kernels.cpu.runtime import Ints, in_parallel, kernel
+from pointsmith.kernels.cpu.jit import kernel
+from pointsmith.kernels.cpu.runtime import Ints, in_parallel
 
 _BLOCK = 2048
 

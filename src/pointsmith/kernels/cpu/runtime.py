@@ -1,4 +1,4 @@
-"""How kernels are compiled, given memory, and spread over threads."""
+"""How kernels are given memory, and spread over threads."""
 
 import ctypes
 import math
@@ -9,17 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import njit
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 Ints = NDArray[np.integer[Any]]
-
-kernel = njit(nogil=True, cache=True, error_model="numpy", no_cfunc_wrapper=True)
-"""An entry point, called from Python and cached on disk."""
-helper = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-"""Called by kernels alone, and cached as part of them."""
 
 
 @register_jitable

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, in_parallel, kernel
+from pointsmith.kernels.cpu.jit import kernel
+from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, in_parallel
 
 _STEP = 2048
 

@@ -6,12 +6,13 @@ bodies that it may meet.
 """
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from pointsmith.kernels.cpu import jit
 from pointsmith.scenes.survey.bodies import BARREL, CONE, ELLIPSOID, GROUND, VEGETATION
 
 Floats = NDArray[np.float32]
@@ -25,7 +26,7 @@ FAR = 1e9
 MAX_HITS = 24  # the highest ones; next to no light is left below them
 PULSE_LENGTH = 0.35  # hits closer together than this blend into one echo
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath=True)
+kernel = partial(jit.kernel, fastmath=True)
 
 
 class Beam(NamedTuple):
