@@ -19,16 +19,11 @@ from surveys import (
     vegetation_band,
 )
 
-from pointsmith.data.augment import Rng, rotation, thin, transformed
-from pointsmith.data.fields import Array
+from pointsmith.data.augment import Rng, hills, log_uniform, rotation, thin, transformed
 from pointsmith.data.scans import BalancedCentres, Points
 from pointsmith.scenes.survey import simulate_survey
 
 SIMULATED_SHARE = 0.5
-
-
-def log_uniform(rng: Rng, low: float, high: float) -> float:
-    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
 
 
 def joined(first: Points, second: Points) -> Points:
@@ -114,19 +109,7 @@ def with_other_plants(crop: Points, rng: Rng) -> Points:
 
 def on_hills(crop: Points, rng: Rng) -> Points:
     """Bend the land into slopes, ridges and banks. Buildings stay upright."""
-    steepness, built = log_uniform(rng, 0.08, 1.0), crop.labels == BUILDING
-    waves = [(rng.uniform(0, 2 * np.pi), log_uniform(rng, 2, 40), rng.uniform(0, 7), rng.random()) for _ in range(7)]
-    tilt = rng.normal(0, 0.6 * steepness, 2).astype(np.float32)
-
-    def rise(xy: Array) -> Array:
-        x, y = xy.T.astype(np.float32)
-        z = x * tilt[0] + y * tilt[1]
-        for angle, length, phase, kind in waves:
-            wave = np.sin((x * float(np.cos(angle)) + y * float(np.sin(angle))) / length + phase)
-            shape = np.abs(wave) if kind < 0.3 else np.clip(6 * wave, -1, 1) / 2.5 if kind < 0.42 else wave
-            z += 0.3 * steepness * length * shape
-        return z
-
+    rise, built = hills(rng), crop.labels == BUILDING
     xyz, ground = crop.xyz.copy(), rise(crop.xyz[:, :2])
     lift = ground.copy()
     anchors = xyz[built, :2] + crop.channels[built, ANCHOR]

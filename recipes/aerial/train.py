@@ -25,8 +25,9 @@ from pointsmith.training.recipe import Duration, Recipe
 from pointsmith.training.samples import Samples
 
 PREPROCESSING = Preprocessing(grid_size=GRID_SIZE, features=("returns",), optional=("returns",))
-RECIPE = Recipe(learning_rate=4e-3, weight_decay=0.05, crops=12, crop_voxels=20_000)
-MINUTES = 21
+RECIPE = Recipe(learning_rate=4e-3, weight_decay=0.05, crops=4, crop_voxels=5000)
+GPU_RECIPE = RECIPE.model_copy(update={"crops": 12, "crop_voxels": 20_000})
+MINUTES = 73
 CREDIT = (
     "Trained on simulated surveys, on LiDAR HD (surveyed and classified by IGN, France; Etalab Open Licence 2.0) "
     "and on AHN3 (Actueel Hoogtebestand Nederland; open data)."
@@ -64,16 +65,19 @@ def main() -> None:
     parser.add_argument("--hold-out", action="store_true", help="leave out the piece that settings are chosen on")
     options = parser.parse_args()
 
-    run, checkpoint = (make_run(RECIPE, Duration(seconds=60 * options.minutes)), checkpoint_path(options.output))
+    device, duration = choose_device("auto"), Duration(seconds=60 * options.minutes)
+    run = make_run(RECIPE if device.type == "cpu" else GPU_RECIPE, duration)
+    checkpoint = checkpoint_path(options.output)
     if checkpoint.exists():
         run.restore(checkpoint)
+        run.state.duration = duration
 
     def show(share: float, loss: float) -> None:
         if run.state.step % 200 == 0:
             print(f"{share:4.0%}  step {run.state.step}  loss {loss:.3f}", flush=True)
 
     samples = make_samples(run, options.folder, options.hold_out)
-    Trainer(run, samples, choose_device("auto"), checkpoint=checkpoint, progress=show).fit()
+    Trainer(run, samples, device, checkpoint=checkpoint, progress=show).fit()
     ps.Model(run.network, run.state.model).save(options.output, half=True)
     checkpoint.unlink()
     print(f"wrote {options.output} after {run.state.step:,} steps")

@@ -1,6 +1,6 @@
 """Random changes to a crop that leave its labels true."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -40,6 +40,28 @@ def transformed(rows: Array, matrix: Iterable[Array]) -> Array:
     # Not a matrix product: BLAS would wake a second pool of threads beside PyTorch's.
     x, y, z = rows.T
     return np.column_stack([a * x + b * y + c * z for a, b, c in np.asarray(matrix, np.float32).T])
+
+
+def log_uniform(rng: Rng, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+def hills(rng: Rng) -> Callable[[Array], Array]:
+    """A random landscape of slopes, ridges and banks, from gentle to steep: its height at (N, 2) places, in metres."""
+    steepness = log_uniform(rng, 0.08, 1.0)
+    waves = [(rng.uniform(0, 2 * np.pi), log_uniform(rng, 2, 40), rng.uniform(0, 7), rng.random()) for _ in range(7)]
+    tilt = rng.normal(0, 0.6 * steepness, 2).astype(np.float32)
+
+    def rise(xy: Array) -> Array:
+        x, y = xy.T.astype(np.float32)
+        z = x * tilt[0] + y * tilt[1]
+        for angle, length, phase, kind in waves:
+            wave = np.sin((x * float(np.cos(angle)) + y * float(np.sin(angle))) / length + phase)
+            shape = np.abs(wave) if kind < 0.3 else np.clip(6 * wave, -1, 1) / 2.5 if kind < 0.42 else wave
+            z += 0.3 * steepness * length * shape
+        return z
+
+    return rise
 
 
 def thin(points: Points, share: float, rng: Rng) -> Points:

@@ -109,7 +109,7 @@ def train(
                 run.state.duration = Duration(
                     seconds=max(duration.seconds - (time.monotonic() - started), duration.seconds / 2)
                 )
-        draw = ScanCrops(scans, run.state.recipe.crop_voxels)
+        draw = ScanCrops(scans, run.state.recipe.crop_voxels, preprocessing)
         samples = Samples(
             draw, torch.eye(len(record.codes), dtype=torch.bool), preprocessing, network.planner, run.state.recipe
         )

@@ -30,6 +30,7 @@ _VALIDATE_AT = (0.25, 0.5, 0.65, 0.8, 0.9)
 _VALIDATION_SHARE = 0.03  # of the run; a slower validation happens once on the way, and at the end
 _SAVE_EVERY, _SAVING_SHARE = (3, 0.01)  # seconds between checkpoints, unless that takes over this much of the run
 _BAD_STEPS = 10
+_SETTLED_STEPS = 100  # running statistics are no good before this
 
 
 class _Objective(nn.Module):
@@ -151,6 +152,7 @@ class Trainer:
             group["lr"] = state.recipe.rate(self._done())
         for norm in self.norms:  # a short run would end before slow averages caught up
             norm.momentum = max(0.02, 4 / (state.step + 8))
+            norm.train(self._done() < state.recipe.settle or state.step < _SETTLED_STEPS)
         statistics = [buffer for buffer in self.run.network.buffers() if buffer.is_floating_point()]
         before = torch.cat(statistics)
 

@@ -15,6 +15,9 @@ class Recipe(BaseModel):
     """In each step."""
     crop_voxels: int = Field(default=4000, gt=0)
 
+    settle: float = Field(default=0.75, ge=0, le=1)
+    """From this share of the run on, batch norms use their running statistics, as they will in prediction."""
+
     def rate(self, progress: float) -> float:
         """A short warm-up, then half a cosine down to almost nothing."""
         warm_up = min(1, 0.1 + progress / 0.04)

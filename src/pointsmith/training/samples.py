@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 from torch.utils.data import Dataset, get_worker_info
 
-from pointsmith.data.augment import Rng, augment, thin
+from pointsmith.data.augment import Rng, augment, hills, thin
 from pointsmith.data.inputs import make_batch
 from pointsmith.data.preprocessing import Preprocessing
 from pointsmith.data.scans import BalancedCentres, Points, Scan
 from pointsmith.layers.batch import PointBatch
 from pointsmith.training.recipe import Recipe
 
+_LANDSCAPE_GRID = 0.15  # metres
 _POINTS_PER_VOXEL = 6  # beyond this a crop is thinned: more points cost time and teach little
 
 
@@ -34,12 +35,16 @@ class Sample:
 class ScanCrops:
     """Class-balanced crops of the user's files."""
 
-    def __init__(self, scans: list[Scan], voxels: int) -> None:
+    def __init__(self, scans: list[Scan], voxels: int, preprocessing: Preprocessing) -> None:
+        # Bending suits a landscape, not a room or an object, and would leave normals wrong.
+        self.bends = preprocessing.grid_size >= _LANDSCAPE_GRID and "normals" not in preprocessing.features
         self.centres, self.voxels = BalancedCentres(scans), voxels
 
     def __call__(self, rng: Rng) -> Points:
         scan, centre = self.centres.draw(rng)
         crop = scan.crop(centre, self.voxels)
+        if self.bends and rng.random() < 0.5:  # or whatever rises from flat training land would pass for a roof
+            crop.xyz[:, 2] += hills(rng)(crop.xyz[:, :2])
         share = rng.uniform(0.3, 1) if rng.random() < 0.3 else 1
         cap = 1 if rng.random() < 0.1 else _POINTS_PER_VOXEL * self.voxels / len(crop)  # but see the true density too
         return thin(crop, min(share, cap), rng)
