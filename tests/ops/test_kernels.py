@@ -175,10 +175,21 @@ def test_bad_arguments_are_refused(call, cause):
         call()
 
 
+# Tiles take their shape from the CPU's features. LLVM can run any shape here, on whatever vectors there are.
+AS_ANOTHER_CPU = """
+import sys, pytest
+from unittest.mock import patch
+from numba.core.registry import cpu_target
+with patch.object(cpu_target.target_context.codegen(), "magic_tuple", lambda: (sys.argv[1], "", sys.argv[2])):
+    import pointsmith.kernels.cpu.tiles
+sys.exit(pytest.main(["-q", sys.argv[3]]))
+"""
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(
-    "cpu", [{}, {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}], ids=["native", "4 lanes"]
+    "cpu", [("x86_64", "+avx512f"), ("x86_64", "+avx"), ("x86_64", ""), ("aarch64", "")], ids=" ".join
 )
-def test_kernels_stay_in_bounds(tmp_path, cpu):
-    settings = {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)} | cpu
-    assert subprocess.run([sys.executable, "-m", "pytest", "-q", __file__], env=os.environ | settings).returncode == 0
+def test_every_tile_shape_is_right_and_stays_in_bounds(tmp_path, cpu):
+    settings = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    assert subprocess.run([sys.executable, "-c", AS_ANOTHER_CPU, *cpu, __file__], env=settings).returncode == 0

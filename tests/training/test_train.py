@@ -126,6 +126,12 @@ def test_a_bad_step_is_skipped_and_many_stop_the_run(tile, monkeypatch, bad_step
             ps.train(tile, **QUICK | {"epochs": 20})
 
 
+def test_training_in_bfloat16(tile, val, monkeypatch):
+    monkeypatch.setattr(loop, "has_bfloat16", lambda _: True)
+    model = ps.train(tile, val=val, **QUICK | {"epochs": 15})
+    assert model.record.scores["validation"]["accuracy"] > 0.6
+
+
 def test_two_points_are_enough(tmp_path):
     ps.write(ps.Cloud([[0, 0, 0], [0, 0, 1]], {"classification": [2, 6]}), tmp_path / "two.las")
     assert list(ps.train(tmp_path, **QUICK).classes) == [2, 6]
