@@ -122,6 +122,25 @@ def test_arrays_and_other_floats_are_taken():
     torch.testing.assert_close(network.bfloat16()(batch).float(), expected, atol=0.05, rtol=0)
 
 
+@each_network
+def test_a_planned_batch_runs_on_another_device_without_reading_from_it(name):
+    network = make(name).train()
+    planned = network.plan(clouds(1300, 15)).to("meta")
+    logits = network.to("meta")(planned)
+    logits.sum().backward()
+    assert (logits.shape, logits.device.type) == ((1315, 5), "meta")
+
+
+def test_the_path_for_devices_without_kernels_gives_the_same_gradients(monkeypatch):
+    network, batch = make("ptv3-tiny"), clouds(400, 15)
+    expected = torch.autograd.grad(network(batch).square().mean(), list(network.parameters()))
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+    close(torch.autograd.grad(network(batch).square().mean(), list(network.parameters())), expected)
+    with torch.autocast("cpu"):
+        loss = network.train()(batch).float().square().mean()
+    assert all(grad.isfinite().all() for grad in torch.autograd.grad(loss, list(network.parameters())))
+
+
 def test_autocast_runs_forward_and_backward():
     network, batch = make("ptv3-tiny"), clouds(300, 700)
     with torch.autocast("cpu"):

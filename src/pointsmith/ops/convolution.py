@@ -68,7 +68,8 @@ def submanifold_conv(
         out = _CpuConvolution.apply(x, table, weight)
     elif tuned(x):
         kind = x.device.type
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+        casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        dtype = torch.get_autocast_dtype(kind) if casting else x.dtype
         out = _GatheringConvolution.apply(x.to(dtype), table, weight.to(dtype))
     else:
         out = _around(x, table) @ weight.flatten(0, 1)

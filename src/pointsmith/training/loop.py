@@ -96,7 +96,7 @@ class Trainer:
     def _fit(self) -> None:
         state, network = self.run.state, self.run.network
         started = time.monotonic() - state.seconds
-        next_save, bad_steps, recent_loss = 0.0, 0, None
+        first, next_save, bad_steps, recent_loss = state.step, 0.0, 0, None
         network.train()
         for sample in self._loader():
             if self._done() >= 1 and state.step:
@@ -107,6 +107,8 @@ class Trainer:
                 raise PointsmithError(f"training diverged: the loss was not finite in {_BAD_STEPS} steps running.")
             if loss is not None:
                 recent_loss = loss if recent_loss is None else 0.95 * recent_loss + 0.05 * loss
+            if state.step == first:  # the first step may have compiled kernels, which is not training
+                started = time.monotonic() - state.seconds
             state.step += 1
             state.seconds = time.monotonic() - started
             self._validate_if_due()
