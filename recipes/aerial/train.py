@@ -2,7 +2,8 @@
 
 python recipes/aerial/train.py LIDAR_FOLDER -o aerial.safetensors
 
-The folder holds ign-lidarhd/train and ahn3/train. A stopped run carries on from its checkpoint.
+The folder holds ign-lidarhd/train and ahn3/train, and ign-lidarhd/val for the final score.
+A stopped run carries on from its checkpoint.
 """
 
 import argparse
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import torch
 from crops import AerialCrops
+from score import IGN
 from surveys import CODES, GRID_SIZE, LABEL_SETS
 
 import pointsmith as ps
@@ -79,6 +81,11 @@ def main() -> None:
     samples = make_samples(run, options.folder, options.hold_out)
     Trainer(run, samples, device, checkpoint=checkpoint, progress=show).fit()
     ps.Model(run.network, run.state.model).save(options.output, half=True)
+    if not options.hold_out:  # score the weights as they are stored, rounded to float16
+        model = ps.load(options.output)
+        scores = ps.evaluate(model, options.folder / "ign-lidarhd/val", map=IGN.map, ignore=IGN.ignore)
+        model.record = model.record.model_copy(update={"scores": {"IGN LiDAR HD, held out": scores.to_dict()}})
+        model.save(options.output, half=True)
     checkpoint.unlink()
     print(f"wrote {options.output} after {run.state.step:,} steps")
 
