@@ -62,13 +62,8 @@ class Trainer:
         checkpoint: Path | None = None,
         progress: Progress | None = None,
     ) -> None:
-        self.run, self.samples, self.validate, self.checkpoint, self.progress = (
-            run,
-            samples,
-            validate,
-            checkpoint,
-            progress,
-        )
+        self.run, self.samples, self.validate = run, samples, validate
+        self.checkpoint, self.progress = checkpoint, progress
         logging.getLogger("lightning_fabric").setLevel(logging.WARNING)
         devices = [device.index or 0] if device.type == "cuda" else 1
         precision = "bf16-mixed" if has_bfloat16(device) else "32-true"

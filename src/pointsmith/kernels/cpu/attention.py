@@ -12,7 +12,7 @@ import math
 import numpy as np
 
 from pointsmith.kernels.cpu.jit import helper, kernel
-from pointsmith.kernels.cpu.matmul import UNIT
+from pointsmith.kernels.cpu.matmul import UNIT, UNIT_VECTORS
 from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, in_parallel, scratch
 from pointsmith.kernels.cpu.tiles import (
     LANES,
@@ -34,8 +34,7 @@ Head = tuple[int, ...]
 _ROWS = 4
 _VECTORS = 3 if REGISTERS == 16 else 4
 _QUERIES = _VECTORS * LANES
-_NARROW = UNIT // LANES
-_TALL = (12 if REGISTERS == 16 else 24 if LANES == 4 else 12) // _NARROW
+_TALL = (24 if REGISTERS == 32 and LANES == 4 else 12) // UNIT_VECTORS
 _KEYS = max(1, 3072 // _QUERIES // 12) * 12  # a block of keys; a multiple of both tile heights
 
 # A softmax needs no running maximum if nothing can overflow, and |q||k| bounds a score. Scores are
@@ -48,7 +47,7 @@ _CEILING, _FLOOR, _FAINT = 85.0, -90.0, 2.0**-55
 def _gather(source: Floats, column: int, order: Ints, first: int, count: int, head: Head, out: Floats) -> float:
     """Copy one head's rows side by side, and return the largest squared length."""
     size = len(head)
-    zero, longest = zeros(1, _NARROW), np.float32(0)
+    zero, longest = zeros(1, UNIT_VECTORS), np.float32(0)
     for i in range(count):
         at, squares = order[first + i] * source.shape[1] + column, zero
         for d in range(0, size, UNIT):
@@ -185,7 +184,7 @@ def _forward(
 def _mix_queries(weights: Floats, count: int, rows: Floats, taken: int, head: Head, sums: Floats, first: int) -> None:
     """sums[key, d] += sum over queries of weights[key, query] * rows[query, d], for a block's keys."""
     size = len(head)
-    zero = zeros(_TALL, _NARROW)
+    zero = zeros(_TALL, UNIT_VECTORS)
     for j in range(0, count, _TALL):
         for d in range(0, size, UNIT):
             places = strided(zero, (first + j) * size + d, size)
@@ -198,7 +197,7 @@ def _scatter_add(
     rows: Floats, head: Head, factor: float, out: Floats, column: int, order: Ints, first: int, count: int
 ) -> None:
     size = len(head)
-    like = zeros(1, _NARROW)
+    like = zeros(1, UNIT_VECTORS)
     for i in range(count):
         for d in range(0, size, UNIT):
             at = order[first + i] * out.shape[1] + column + d
@@ -246,7 +245,7 @@ def _backward(
             _to_lanes(query_rows, taken, head, np.float32(scale * math.log2(math.e)), queries)
             _to_lanes(grad_rows, taken, head, np.float32(1), grads)
             for i in range(taken):
-                at, like = order[start + i] * width + column, zeros(1, _NARROW)
+                at, like = order[start + i] * width + column, zeros(1, UNIT_VECTORS)
                 dot = like
                 for d in range(0, size, UNIT):
                     dot = fma(load(out, at + d, like), load(grad, at + d, like), dot)

@@ -6,11 +6,20 @@ Weights are (in, out). A norm or a residual needs a width that is a multiple of 
 import numpy as np
 
 from pointsmith.kernels.cpu.jit import helper, kernel
-from pointsmith.kernels.cpu.matmul import ROWS, UNIT, consecutive, find_pairs, multiply, pack, pad_columns, padded
+from pointsmith.kernels.cpu.matmul import (
+    ROWS,
+    UNIT,
+    UNIT_VECTORS,
+    consecutive,
+    find_pairs,
+    multiply,
+    pack,
+    pad_columns,
+    padded,
+)
 from pointsmith.kernels.cpu.runtime import Floats, Ints, empty, in_parallel, scratch
-from pointsmith.kernels.cpu.tiles import LANES, Vector, elementwise, fma, load, store, total, zeros
+from pointsmith.kernels.cpu.tiles import Vector, elementwise, fma, load, store, total, zeros
 
-_NARROW = UNIT // LANES
 _NOTHING = np.empty(0, np.float32)
 _CACHE = 48 * 1024  # floats of a block, which leave room for the weights in the second-level cache
 
@@ -25,7 +34,7 @@ def _gelu(x: Vector) -> Vector:
 
 @helper
 def _activate(values: Floats, first: int, last: int) -> None:
-    like = zeros(1, _NARROW)
+    like = zeros(1, UNIT_VECTORS)
     for at in range(first, last, UNIT):
         store(values, at, _gelu(load(values, at, like)))
 
@@ -33,7 +42,7 @@ def _activate(values: Floats, first: int, last: int) -> None:
 @helper
 def _normalise(x: Floats, first: int, count: int, norm: Floats, addend: Floats, out: Floats, to: int) -> None:
     """Layer norm of `count` rows, plus `addend` unless that is empty. `norm` is scale, shift, epsilon."""
-    width, zero = norm.size // 2, zeros(1, _NARROW)
+    width, zero = norm.size // 2, zeros(1, UNIT_VECTORS)
     share = np.float32(1 / width)
     for row in range(count):
         source, target = (first + row) * width, (to + row) * width

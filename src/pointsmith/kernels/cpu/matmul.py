@@ -11,6 +11,7 @@ from pointsmith.kernels.cpu.tiles import LANES, REGISTERS, columns, listed, load
 ROWS = 6
 VECTORS = REGISTERS // 8  # 6 rows of these leave just enough registers for the operands
 UNIT = max(16, LANES) if LANES > 4 else VECTORS * LANES  # packed widths are multiples of this
+UNIT_VECTORS = UNIT // LANES
 VARIED = VECTORS * LANES > UNIT  # whether some widths need panels narrower than the widest
 DEPTH = 4096 // (VECTORS * LANES)  # rows of a panel that stay in the first-level cache
 
@@ -93,13 +94,12 @@ def multiply(
 
 
 _PAIRS = 128  # summed at a time
-_NARROW = UNIT // LANES
-_TALL = 12 // _NARROW if REGISTERS == 16 else 16 // _NARROW
+_TALL = 12 // UNIT_VECTORS if REGISTERS == 16 else 16 // UNIT_VECTORS
 
 
 @helper
 def _gather(array: Floats, rows: Ints, first: int, count: int, out: Floats) -> None:
-    like, width = zeros(1, _NARROW), array.shape[1]
+    like, width = zeros(1, UNIT_VECTORS), array.shape[1]
     for i in range(count):
         for column in range(0, width, UNIT):
             store(out, i * width + column, load(array, rows[first + i] * width + column, like))
@@ -108,7 +108,7 @@ def _gather(array: Floats, rows: Ints, first: int, count: int, out: Floats) -> N
 @kernel
 def _sum_outer_products(first: int, last: int, x: Floats, grad: Floats, table: Ints, out: Floats) -> None:
     parts, taps, height, width = out.shape
-    depth, zero = x.shape[1], zeros(_TALL, _NARROW)
+    depth, zero = x.shape[1], zeros(_TALL, UNIT_VECTORS)
     left, right = scratch(_PAIRS * depth + _TALL), scratch(_PAIRS * width)
     left[:] = 0  # the last tile reads a little past each row
     span = 16 * _PAIRS
