@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 import pointsmith as ps
 from pointsmith.networks.deepgcn import Dilation
+from pointsmith.networks.pointcnn import XConv
 
 each_mode = pytest.mark.parametrize("training", [False, True])
 SIZES = (31, 9)  # the second has too few points for its widest neighbourhoods
@@ -120,6 +121,14 @@ def test_stochastic_dilation_draws_ranks_in_training_only():
     assert 20 < len(drawn) < 60
     assert all(len(set(index[0].tolist()) & set(near.index[0, :12].tolist())) == 4 for index in drawn)
     assert all(torch.equal(dilation.eval()(near), regular) for _ in range(30))
+
+
+@torch.no_grad()
+def test_an_untrained_x_conv_passes_on_a_points_own_features():
+    torch.manual_seed(0)
+    near, x = make("pointcnn-small").plan(clouds(2000)).plan.graphs[0], torch.randn(2000, 8)
+    out = XConv(8, 32, k=8, lifted=4, multiplier=1)(x, near)
+    assert (x - out @ torch.linalg.lstsq(out, x).solution).var() < 0.5
 
 
 def test_pointcnns_classifier_has_its_published_size_and_needs_only_coordinates():

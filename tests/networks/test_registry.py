@@ -50,6 +50,14 @@ def test_shuffling_changes_nothing_where_that_is_promised(name, task):
 
 
 @each_size
+@torch.no_grad()
+def test_it_sees_where_neighbours_lie_and_not_only_which_they_are(name):
+    """On a survey `x` holds no coordinates, so a network with the graph alone could not tell a wall from a floor."""
+    network, batch = without_dropout(make(name)), clouds(300)
+    assert not torch.allclose(network(batch), network(replace(batch, pos=batch.pos.flip(1))), atol=0.01)
+
+
+@each_size
 @each_task
 def test_a_batch_of_one_trains(name, task):
     network = make(name, task).train()

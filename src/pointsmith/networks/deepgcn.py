@@ -76,14 +76,13 @@ class MaxRelative(nn.Module):
 
 
 class DeepGcn(Network):
-    """The defaults are the paper's for S3DIS. A classifier reads the maximum and the mean of the embedding.
+    """It reads [pos, x]. The defaults are the paper's for S3DIS. A classifier pools by maximum and by mean.
 
     Args:
         depth: The graph convolutions. All but the first are residual, and the b-th of those is dilated by b.
         dynamic: Whether residual layers search among their own features, or among the positions as the first does.
         stochastic: How often a layer takes random neighbours in training.
         embedding: The width that is pooled over the cloud.
-        embed_positions: Whether it reads [pos, x], or x alone.
     """
 
     def __init__(
@@ -102,21 +101,18 @@ class DeepGcn(Network):
         embedding: int = 1024,
         neck: Sequence[int] = (512, 256),
         dropout: float = 0.3,
-        embed_positions: bool = True,
     ) -> None:
         super().__init__()
         require(convolution in ("edge", "max-relative"), f"convolution is edge or max-relative, not {convolution!r}.")
         require(k > 0 and depth > 0 and neck, "give at least one neighbour, one layer, and one width for the neck.")
-        self.classifies, self.dynamic, self.embed_positions = task == "classification", dynamic, embed_positions
+        self.classifies, self.dynamic = task == "classification", dynamic
         self.num_categories = num_categories if task == "part-segmentation" else 0
         self.k, dilations = k, [1, *range(1, depth)]
         self.planner = PointPlanner((Scale(k=k if dynamic else k * dilations[-1]),), sort=True)
 
         kind = EdgeConvolution if convolution == "edge" else MaxRelative
         self.dilations = nn.ModuleList(Dilation(k, d, stochastic) for d in dilations)
-        self.convolutions = nn.ModuleList(
-            kind(channels if b else 3 * embed_positions + in_channels, channels) for b in range(depth)
-        )
+        self.convolutions = nn.ModuleList(kind(channels if b else 3 + in_channels, channels) for b in range(depth))
         self.embedding = _layer(depth * channels, embedding)
         # The first layer on [g, h] is in two parts, so that g's is computed once for each cloud.
         self.cloud = None if self.classifies else Linear(embedding + self.num_categories, neck[0], bias=False)
@@ -127,9 +123,7 @@ class DeepGcn(Network):
     def forward_features(self, batch: PointBatch) -> Tensor:
         plan = self.plan(batch).plan
         (level,) = plan.levels
-        x, outputs = batch.x.to(self.dtype).index_select(0, plan.order), []
-        if self.embed_positions:
-            x = torch.cat([level.pos.to(self.dtype), x], 1)
+        x, outputs = torch.cat([level.pos.to(self.dtype), batch.x.to(self.dtype).index_select(0, plan.order)], 1), []
         for b, (dilation, convolution) in enumerate(zip(self.dilations, self.convolutions, strict=True)):
             near = level.search(Search(self.k * b), features=x) if b and self.dynamic else level.near
             change = convolution(x, dilation(near))
@@ -150,14 +144,15 @@ class DeepGcn(Network):
 register(
     "deepgcn-small",
     DeepGcn,
-    Traits(optimiser="muon", learning_rate=4e-3),
+    Traits(reads_positions=True, block=2048, optimiser="muon", learning_rate=1.2e-2),
     k=8,
     depth=7,
-    channels=32,
+    channels=48,
+    convolution="max-relative",
     dynamic=False,
+    stochastic=0.0,
     embedding=64,
     neck=(64, 64),
     dropout=0.0,
-    embed_positions=False,
 )
 register("deepgcn-base", DeepGcn, Traits(reads_positions=True, block=4096, learning_rate=1e-3), default=True)

@@ -104,7 +104,7 @@ class Pcnn(Network):
 register(
     "pcnn-small",
     Pcnn,
-    Traits(block=2048, optimiser="muon", learning_rate=4e-3),
+    Traits(block=2048, optimiser="muon", learning_rate=2e-2),
     channels=(32, 32, 32, 32, 64),
     hidden=7,
 )

@@ -68,6 +68,12 @@ class XConv(nn.Module):
         self.second, self.second_norm = _depthwise(k, k, k), BatchNorm(k * k)
         self.depthwise = _depthwise(multiplier, k, lifted + in_channels)
         self.pointwise = _dense(multiplier * (lifted + in_channels), channels)
+        # A random X scrambles the features, and no shortcut carries them past it. So it starts near the identity,
+        # and the first sum starts with the nearest point.
+        with torch.no_grad():
+            self.second_norm.weight.fill_(0.1)
+            self.second_norm.bias.copy_(torch.eye(k).flatten())
+            self.depthwise.mul_(0.5)[0, 0] += 1
 
     def forward(self, x: Tensor, near: Neighbours) -> Tensor:
         count, k = near.index.shape
@@ -171,7 +177,7 @@ class PointCnn(Network):
 register(
     "pointcnn-small",
     PointCnn,
-    Traits(reads_positions=True, order_free=False, optimiser="muon", learning_rate=4e-3),
+    Traits(order_free=False, optimiser="muon", learning_rate=1.2e-2),
     encoder=[(8, 1, None, 32), (8, 2, None, 32), (12, 2, None, 64), (12, 2, None, 128)],
     stride=4,
     decoder=[(8, 1, 3, 2), (8, 1, 2, 1), (4, 1, 1, 0)],
