@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +13,8 @@ from pointsmith.data.examples import Example
 from pointsmith.errors import PointsmithError
 from pointsmith.inference import exports
 from pointsmith.inference.options import PredictOptions
+from pointsmith.inference.outcomes import Outcome
+from pointsmith.inference.receipts import Receipts, cloud_digest, file_digest, up_to_date
 from pointsmith.inference.record import ModelRecord
 from pointsmith.io.output import atomic, check_output, check_outputs, clear_leftovers
 
@@ -42,9 +45,11 @@ class Work:
                 raise PointsmithError(f"{other} and {example} would both be written to {target}. Run them apart.")
         extras = {folder / place: text for place, text in export.extras.items()}
         sources = [self.path, *{example.path for example in data.examples}]
-        check_outputs([*targets.values(), *extras], sources, self.overwrite or self.resume)
-        clear_leftovers([*targets.values(), *extras])
-        pending = [example for example, target in targets.items() if not (self.resume and target.exists())]
+        check_outputs([*targets.values(), *extras], sources, overwrite=True)
+        receipts = Receipts(folder, file_digest(self.path), asked)
+        pending = [example for example, target in targets.items() if not self._stays(example, target, receipts)]
+        check_outputs(extras, (), self.overwrite or self.resume)
+        clear_leftovers([*targets.values(), *extras, *map(receipts.path, targets.values())])
         views, model = self.record.views(asked.protocol, data.benchmark), self._load()
         with progress_bar("predicting", len(pending)) as bar:
 
@@ -54,12 +59,16 @@ class Work:
                 (prediction,) = model.predict_each(
                     [shown], views=views, progress=bar.advance, force=asked.force, shrink=not submission
                 )
-                export.save(held, prediction.labels, targets[example])
+                target, origin = targets[example], receipts.origin(cloud_digest(held.read()))
+                outcome = Outcome(source=str(example), target=str(target), status="done")
+                export.save(held, prediction.labels, target, partial(receipts.write, target, origin, outcome))
 
             failures = _each(pending, label)
         for path, text in extras.items():
             with atomic(path) as temporary:
                 temporary.write_text(text, encoding="utf-8")
+        if submission and not failures:  # a benchmark's server takes its own files and no others
+            receipts.discard(targets.values())
         print(printable(f"{folder}: wrote {len(pending) - failures:,} of {len(targets):,} files for {data.layout}"))
         return failures
 
@@ -80,6 +89,9 @@ class Work:
         if table and verdicts:
             exports.write_table(verdicts, table)
         return failures
+
+    def _stays(self, example: Example, target: Path, receipts: Receipts) -> bool:
+        return bool(up_to_date(target, receipts, lambda: cloud_digest(example.read()), self.overwrite, self.resume))
 
     def _load(self) -> "Model":
         """Only once the outputs have been checked, since PyTorch is slow to import."""

@@ -24,6 +24,9 @@ from pointsmith.io.spreadsheets import write_csv
 
 log = logging.getLogger(__name__)
 
+Seal = Callable[[Path], object]
+"""Shown a finished file just before it gets its name."""
+
 
 class Verdict(NamedTuple):
     file: str
@@ -56,7 +59,7 @@ class Export:
     """A file for each of a data set's examples."""
 
     place: Callable[[Example], Path]
-    save: Callable[[Example, Array, Path], None]
+    save: Callable[[Example, Array, Path, Seal], None]
     extras: Mapping[Path, str]
     """Further files, and their text."""
 
@@ -65,8 +68,8 @@ def as_clouds(data: Dataset, folder: Path) -> Export:
     if is_cloud(folder) and not folder.is_dir():
         raise PointsmithError(f"{folder} names one file, and {data.root} is a data set. Give a folder.")
 
-    def save(example: Example, labels: Array, path: Path) -> None:
-        write(example.read().with_fields(label=labels), path)
+    def save(example: Example, labels: Array, path: Path, seal: Seal) -> None:
+        write(example.read().with_fields(label=labels), path, seal=seal)
 
     return Export(lambda example: example.name.with_suffix(".ply"), save, {})
 
@@ -91,11 +94,12 @@ def as_submission(data: Dataset, classes: Mapping[int, str]) -> Export:
     place, encode = _FORMS[benchmark]
     renumber = LabelRules(codes)
 
-    def save(_: Example, labels: Array, path: Path) -> None:
+    def save(_: Example, labels: Array, path: Path, seal: Seal) -> None:
         # Every point needs a class, even one without coordinates.
         official = np.where(labels == UNLABELLED, min(benchmark.classes), renumber.mapped(labels))
         with atomic(path) as temporary:
             temporary.write_bytes(encode(official))
+            seal(temporary)
 
     sensors = {f"use_{kind}": kind == "lidar" for kind in ("camera", "lidar", "radar", "map", "external")}
     splits = {each.split for each in data.examples} if benchmark is NUSCENES else ()

@@ -15,7 +15,7 @@ from pointsmith.data.sieve import present_codes
 from pointsmith.errors import PointsmithError
 from pointsmith.inference.options import CONFIDENCE, PredictOptions
 from pointsmith.inference.outcomes import LOW_CONFIDENCE, Outcome
-from pointsmith.inference.receipts import Receipts
+from pointsmith.inference.receipts import Receipts, file_digest
 from pointsmith.inference.record import ModelRecord
 from pointsmith.io import UNLABELLED, Cloud, check_relabel, is_label_field, label_field, relabel
 
@@ -47,7 +47,7 @@ class Task:
         """Write the target, replacing any file there. A fault in the source, or a full disk, is in the outcome."""
         try:
             copy, options, record = Copy(self, model.record), self.options, model.record
-            origin = self.receipts.origin(self.source) if self.receipts else {}
+            origin = self.receipts.origin(file_digest(self.source)) if self.receipts else {}
             (prediction,) = model.predict_each(
                 [copy.example],
                 views=record.views(options.protocol),

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator
 from contextlib import closing, suppress
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,9 @@ from pointsmith.errors import PointsmithError
 from pointsmith.inference.files import Task
 from pointsmith.inference.options import PredictOptions
 from pointsmith.inference.outcomes import SUMMARY, Outcome, is_summary, write_summary
-from pointsmith.inference.receipts import Receipts, digest, file_digest
+from pointsmith.inference.receipts import Receipts, digest, file_digest, up_to_date
 from pointsmith.inference.record import locate, read_record
-from pointsmith.io import count_points, pair_outputs
+from pointsmith.io import pair_outputs
 from pointsmith.io.output import AnyPath, check_outputs, clear_leftovers
 from pointsmith.io.paths import Inputs
 
@@ -156,38 +157,8 @@ class Job:
 
 def _standing(task: Task, overwrite: bool, resume: bool) -> Outcome:
     """`skipped` if the output is up to date, and `not run` if it may be written."""
-    target = task.target
-    if not target.exists() or (overwrite and not resume):
+    receipt = up_to_date(task.target, task.receipts, partial(file_digest, task.source), overwrite, resume)
+    if not receipt:
         return task.outcome()
-    receipt = task.receipts and task.receipts.read(target)
-    if task.receipts and receipt and receipt.output == file_digest(target):
-        try:
-            origin = task.receipts.origin(task.source)
-        except PointsmithError:
-            return task.outcome()  # it will fail in its turn, and leave the output alone
-        differing = [name for name in origin if origin[name] != receipt.origin.get(name)]
-        if not differing:
-            names = {"source": str(task.source), "target": str(target)}
-            return receipt.outcome.model_copy(update={"status": "skipped", **names})
-        if not resume:
-            raise PointsmithError(
-                f"{target} already exists, and was not made from the same {' or '.join(differing)}. "
-                "Pass --resume to replace the outputs that are out of date, or --overwrite to replace all."
-            )
-    elif not (overwrite or (resume and receipt and _is_damaged(target))):
-        if receipt:
-            raise PointsmithError(
-                f"{target} has changed since it was written. Move it away, or pass --overwrite to replace it, "
-                "with --resume to skip the outputs that are up to date."
-            )
-        raise PointsmithError(f"{target} already exists. Pass --overwrite to replace it.")
-    return task.outcome()
-
-
-def _is_damaged(path: Path) -> bool:
-    """A changed output that still opens may hold someone's corrections."""
-    try:
-        count_points(path)
-    except PointsmithError:
-        return True
-    return False
+    names = {"source": str(task.source), "target": str(task.target)}
+    return receipt.outcome.model_copy(update={"status": "skipped", **names})

@@ -105,13 +105,13 @@ def count_points(path: AnyPath) -> int:
     return open_reader(path).count
 
 
-def write(cloud: Cloud, path: AnyPath) -> None:
+def write(cloud: Cloud, path: AnyPath, *, seal: Callable[[Path], object] | None = None) -> None:
     """Write a cloud in the format that the suffix names, replacing any file that is there.
 
-    Whatever the format cannot hold is logged as a warning.
+    Whatever the format cannot hold is logged as a warning. `seal` is shown the file just before it gets its name.
     """
     writer = writer_for(path)(cloud, Job(str(path), len(cloud), lambda: white_of(channels_of(cloud))))
-    save(writer, [cloud], path)
+    save(writer, [cloud], path, seal)
     for note in writer.notes:
         log.warning("%s: %s", path, note)
 
