@@ -97,10 +97,9 @@ def test_labels_in_a_column_count_once_when_zero_is_mapped(tmp_path):
     assert compare(path, path, map={0: 1}).confusion == [[1, 0], [0, 2]]
 
 
-def test_a_prediction_that_is_scored_as_truth_is_pointed_out(aerial, tmp_path, caplog):
+def test_a_prediction_that_is_among_the_truth_is_refused(aerial, tmp_path):
     save(tmp_path / "a.laz", [2, 2])
     save(tmp_path / "b.laz", [2, 6], shift=100)
-    ps.evaluate(aerial, tmp_path)
-    assert "same points" not in caplog.text
-    ps.evaluate(aerial, save(tmp_path / "out/a.laz", [2, 6]).parents[1])
-    assert "out/a.laz hold the same points with different labels" in caplog.text
+    assert ps.evaluate(aerial, tmp_path).points == 4
+    with pytest.raises(ps.PointsmithError, match=r"out/a\.laz hold the same points with different labels"):
+        ps.evaluate(aerial, save(tmp_path / "out/a.laz", [2, 6]).parents[1])

@@ -92,6 +92,42 @@ def test_benchmarks_train_score_and_submit(run, make, files, codes, count):
     assert "classes are not" in run("predict set --submission -o other", status=1).err
 
 
+def test_resuming_a_data_set_keeps_only_what_the_same_model_wrote(run):
+    public_sets.kitti(Path("set"))
+    for seed in (0, 1):
+        run(f"train set -o {seed}.safetensors --arch ptv3-tiny --epochs 1 --seed {seed}")
+    command = "predict set --split test -o out --model"
+    assert "wrote 1 of 1" in run(f"{command} 0.safetensors").out
+    assert "wrote 0 of 1" in run(f"{command} 0.safetensors --resume").out
+    assert "not made from the same model" in run(f"{command} 1.safetensors", status=1).err
+    assert "wrote 1 of 1" in run(f"{command} 1.safetensors --resume").out
+
+    (output,) = Path("out").rglob("*.ply")
+    ps.write(ps.read(output).with_fields(label=np.arange(300) % 3), output)
+    assert "has changed since" in run(f"{command} 0.safetensors --resume", status=1).err
+    assert ps.read(output)["label"].tolist() == [0, 1, 2] * 100
+
+
+def test_a_stopped_submission_resumes_and_ends_with_only_its_own_files(run):
+    public_sets.kitti(Path("set"))
+    run("train set -o m.safetensors --arch ptv3-tiny --epochs 1")
+    first = next(Path("set").rglob("11/velodyne/*.bin"))
+    second, command = first.with_stem("000001"), "predict set --model m.safetensors --submission -o out"
+    second.write_bytes(b"cut")
+    run(command, status=1)
+    shutil.copy(first, second)
+    assert "wrote 1 of 2" in run(f"{command} --resume").out
+    assert [path.name for path in Path("out").iterdir()] == ["sequences"]
+
+
+def test_parts_with_two_truths_are_refused_before_training(run, parts):
+    shutil.copytree(parts, "set")
+    shape = ps.read("set/rod/train/0.ply")
+    ps.write(shape.with_fields(label=shape["label"][::-1]), "set/rod/train/copy.ply")
+    command = "train set -o m.safetensors --task part-segmentation --epochs 1"
+    assert "same points with different labels" in run(command, status=1).err
+
+
 def test_a_model_file_names_its_plugin_and_never_imports_it(run, parts, monkeypatch):
     def forget():
         built_in = {name: each for name, each in registry._architectures.items() if name == "ptv3-tiny"}

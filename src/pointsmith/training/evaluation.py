@@ -135,7 +135,7 @@ def _score_points(model: "Model", data: Dataset, rules: LabelRules, predict: Pre
         return merge.kept(renumber.kept(codes))
 
     examples, again = tee(example.held() for example in labelled_examples(data.examples, rules))
-    shapes, by_places = [], defaultdict[bytes, dict[bytes, str]](dict)
+    shapes, first_with = [], dict[bytes, tuple[str, bytes]]()
     for prediction, example in zip(predict(examples), again, strict=True):
         pairs: Pairs = Counter()
         end, places, classes = 0, sha256(), sha256()
@@ -146,9 +146,9 @@ def _score_points(model: "Model", data: Dataset, rules: LabelRules, predict: Pre
             places.update(chunk.xyz.tobytes())
             classes.update(truth.tobytes())
         shapes.append((prediction.category or "", pairs))
-        by_places[places.digest()][classes.digest()] = str(example)
-    if not data.layout and (twins := next((list(each.values()) for each in by_places.values() if len(each) > 1), None)):
-        log.warning("note: %s Both were scored as the truth.", twins_message(*twins[:2]))
+        twin, its_classes = first_with.setdefault(places.digest(), (str(example), classes.digest()))
+        if its_classes != classes.digest() and not data.layout:
+            raise PointsmithError(twins_message(twin, example))
     names = {code: data.names.get(code) or model.classes.get(code, "") for code in translate(model.classes)}
     names = {code: data.names.get(code, "") for code in rules.kept(data.names)} | names
     scores = _scored([pairs for _, pairs in shapes], names, rules, data)

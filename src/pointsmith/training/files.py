@@ -109,11 +109,15 @@ def labelled_scenes(job: Job, wanted: Callable[[str], bool]) -> tuple[list[Examp
     )
     prints = {each: (by_place if each.load else by_content)(each, job.rules) for each in {*examples, *val}}
     kept, identity = without_validation(examples, val, prints)
+    refuse_twins(kept + val, prints)
+    return kept, [each for each in val if isinstance(each, Copy)], identity
+
+
+def refuse_twins(examples: Iterable[Example], prints: Mapping[Example, Fingerprint]) -> None:
     first_with: dict[str, Example] = {}
-    for example in kept + val:
+    for example in examples:
         twin = first_with.setdefault(prints[example].points, example)
         require(prints[twin] == prints[example], twins_message(twin, example))
-    return kept, [each for each in val if isinstance(each, Copy)], identity
 
 
 def check_fields(val: Iterable[Copy], preprocessing: Preprocessing) -> None:

@@ -45,6 +45,9 @@ def prepare(job: Job) -> Course:
     preprocessing = preprocessing.model_copy(update={"points": job.settings.points or preprocessing.points})
     shapes, prints = _read(job, preprocessing)
     examples, identity = files.without_validation(job.data.examples, job.val.examples, prints)
+    if not job.per_cloud:  # a public data set's own are taken on trust
+        for data in (job.data, job.val):
+            files.refuse_twins(() if data.layout else data.examples, prints)
     kept = [shapes[example] for example in examples]
     if preprocessing.optional:  # normals, which count only if every file has them
         whole = all(shape.channels.any() for shape in shapes.values())
