@@ -190,6 +190,7 @@ def test_a_vector_of_large_whole_numbers_stays_exact(saved):
         ("x [US ft],y [US ft],z", [1200 / 3937] * 3),
         ("X (m),Y (m),Z (Feet)", [1, 1, 0.3048]),
         ("X[mm],Y[mm],Z[mm]", [0.001] * 3),
+        ("X (in),Y (in),Z (Inches)", [0.0254] * 3),
     ],
 )
 def test_units_in_the_header_are_believed(saved, tmp_path, header, factors):

@@ -11,18 +11,9 @@ from pointsmith.io import UNLABELLED, Cloud, is_label_field, label_field
 from pointsmith.io.cloud import Array
 from pointsmith.io.colour import channels_of
 from pointsmith.io.labels import CLASSIFICATION, unlabelled_in
-from pointsmith.io.names import COLOUR, NORMAL, plain, standard_names
-from pointsmith.io.units import units_of
+from pointsmith.io.names import COLOUR, NORMAL, standard_names
+from pointsmith.io.units import METRE, local_crs, unit_named, units_of
 
-_UNITS = {
-    "m metre metres meter meters": 1.0,
-    "cm centimetre centimetres centimeter centimeters": 0.01,
-    "mm millimetre millimetres millimeter millimeters": 0.001,
-    "ft foot feet": 0.3048,
-    "usft ftus usfoot usfeet ussurveyfoot ussurveyfeet": 1200 / 3937,
-    "in inch inches": 0.0254,
-}
-_METRES_IN = {name: factor for names, factor in _UNITS.items() for name in names.split()}
 #: For each way up, the axes that become x, y and z, and their signs. These are turns, so nothing is mirrored.
 _TURNS = {
     "z": ((0, 1, 2), (1, 1, 1)),
@@ -32,7 +23,7 @@ _TURNS = {
     "x": ((1, 2, 0), (1, 1, 1)),
     "-x": ((1, 2, 0), (1, -1, -1)),
 }
-_LOCAL_METRES = CRS('LOCAL_CS["local",UNIT["metre",1]]')
+_LOCAL_METRES = local_crs(METRE, METRE)
 
 
 @dataclass(frozen=True)
@@ -49,7 +40,7 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         names = [] if self.units is None else self.units.split(",")
-        if len(names) > 2 or not all(plain(name) in _METRES_IN for name in names):
+        if len(names) > 2 or not all(map(unit_named, names)):
             raise PointsmithError(
                 f"there are no units {self.units!r}: choose m, cm, mm, ft, us-ft or in, or two of them, as in m,ft."
             )
@@ -97,7 +88,7 @@ class ReadOptions:
     @property
     def _factors(self) -> Array:
         names = (self.units or "m").split(",")
-        return np.array([_METRES_IN[plain(name)] for name in (names[0], names[0], names[-1])])
+        return np.array([(unit_named(name) or METRE).factor for name in (names[0], names[0], names[-1])])
 
     def _upright(self, rows: Array) -> Array:
         axes, signs = _TURNS[self.up.lower()]

@@ -14,7 +14,7 @@ from pyproj.database import get_units_map
 from pyproj.exceptions import CRSError
 
 from pointsmith.io.las.header import USES_WKT, Header, Key, Record
-from pointsmith.io.units import Unit, units_of
+from pointsmith.io.units import METRE, Unit, local_crs, units_of
 
 _USER = b"LASF_Projection"
 WKT: Key = (_USER, 2112)
@@ -35,7 +35,6 @@ _PARAMETERS = {
     "y_0": (3083, 3087, 3091),
     "k_0": (3092, 3093),
 }
-_METRE = Unit("metre", 1.0)
 
 GeoKeys = dict[int, float]
 
@@ -96,7 +95,7 @@ def _from_keys(keys: GeoKeys) -> CRS | None:
     if flat is None:
         if not (across or up or height):
             return None
-        flat = _in_unit(CRS('LOCAL_CS["unknown",UNIT["metre",1]]'), across or up)
+        flat = _in_unit(local_crs(METRE, METRE), across or up)
     if height is None:
         units = units_of(flat)
         if up is None or (units and np.isclose(up.factor, units[1].factor, rtol=1e-9)):
@@ -122,7 +121,7 @@ def _horizontal(keys: GeoKeys) -> CRS | None:
     if model == 3:
         return base if base and base.is_geocentric else CRS("+proj=geocent +ellps=WGS84")
     with suppress(CRSError):
-        if base and (conversion := _conversion(keys, unit or _METRE)):
+        if base and (conversion := _conversion(keys, unit or METRE)):
             return _in_unit(CRS(ProjectedCRS(conversion, f"{base.name} / user-defined", geodetic_crs=base)), unit)
     return None
 
