@@ -4,7 +4,7 @@ python benchmarks/compare_families.py IGN_FOLDER MODELNET10_FOLDER -o results/ [
 
 IGN_FOLDER holds train/ and val/. Each run is a fresh process, and is saved as it ends, so the same command carries on
 after a stop. It leaves table.md and chart.png. A run has one thread, and its minutes are that thread's, so --jobs can
-put one on each core.
+put one on each core. The trained models are kept, and are timed once all the training is over.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from types import SimpleNamespace
 
 SCORES = {"survey": ("IGN survey", "mIoU"), "shapes": ("ModelNet10", "accuracy")}
 IGN_RULES = {"map": {3: 5, 4: 5, 64: 1}, "ignore": (9, 17, 65, 66, 67)}
+PASSES = 4
 
 
 def small_sizes():
@@ -29,27 +30,44 @@ def small_sizes():
     return [name for name in ps.list_models() if name.endswith("-small")]
 
 
+def saved_as(name, data, options, suffix):
+    return options.output / f"{data}-{name}-{options.minutes:g}min{suffix}"
+
+
 def measure(name, data, options):
     import pointsmith as ps
-    from pointsmith.training import loop
+    from pointsmith.training import front, loop
 
-    loop.time = SimpleNamespace(monotonic=time.process_time)
+    front.time = loop.time = SimpleNamespace(monotonic=time.process_time)
     folder, rules = (options.survey, IGN_RULES) if data == "survey" else (options.shapes, {})
     train, test = (folder / "train", folder / "val") if data == "survey" else (folder, folder)
     model = ps.train(train, arch=name, minutes=options.minutes, device="cpu", **rules)
+    model.save(saved_as(name, data, options, ".safetensors"))
     scores = ps.evaluate(model, test, **rules)
-    result = {
+    return {
         "score": 100 * (scores.miou if data == "survey" else scores.accuracy),
         "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
         "parameters": sum(weight.numel() for weight in model.network.parameters()),
     }
-    # Timed apart, once the kernels are loaded and the files are read.
-    paths = sorted(test.glob("*.laz" if data == "survey" else "*/test/*"))
+
+
+def points_a_second(names, data, options):
+    """Each model's best pass on one thread. They take turns, so a slow spell of the machine spares none."""
+    import torch
+
+    import pointsmith as ps
+
+    torch.set_num_threads(1)
+    paths = sorted(options.survey.glob("val/*.laz") if data == "survey" else options.shapes.glob("*/test/*"))
     clouds = [ps.read(path) for path in paths[:: 1 + len(paths) // 100]]
-    started = time.process_time()
-    for cloud in clouds:
-        model.predict(cloud)
-    return result | {"points_a_second": sum(map(len, clouds)) / (time.process_time() - started)}
+    models = {name: ps.load(saved_as(name, data, options, ".safetensors"), "cpu") for name in names}
+    speeds = dict.fromkeys(names, 0)
+    for _, (name, model) in product(range(PASSES), models.items()):
+        started = time.process_time()
+        for cloud in clouds:
+            model.predict(cloud)
+        speeds[name] = max(speeds[name], sum(map(len, clouds)) / (time.process_time() - started))
+    return speeds
 
 
 def table(results):
@@ -106,7 +124,7 @@ def main():
     results = {data: {} for data in SCORES}
 
     def run(name, data):
-        saved = options.output / f"{data}-{name}-{options.minutes:g}min.json"
+        saved = saved_as(name, data, options, ".json")
         if not saved.exists():
             command, settings = [sys.executable, *sys.argv, "--one", name, data], os.environ | {"OMP_NUM_THREADS": "1"}
             saved.write_text(subprocess.check_output(command, text=True, env=settings))
@@ -117,6 +135,9 @@ def main():
         runs = [pool.submit(run, name, data) for data, name in product(SCORES, options.only or small_sizes())]
     for each in runs:
         each.result()  # a failure stops nothing else, and is raised here
+    for data, rows in results.items():
+        for name, speed in points_a_second(rows, data, options).items():
+            rows[name]["points_a_second"] = speed
     (options.output / "table.md").write_text(table(results))
     chart(results, options.output / "chart.png")
 
