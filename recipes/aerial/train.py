@@ -19,14 +19,15 @@ from pointsmith.data.preprocessing import SurveyPreprocessing
 from pointsmith.inference.devices import choose_device
 from pointsmith.inference.record import ModelRecord
 from pointsmith.io import ASPRS_NAMES
-from pointsmith.networks import resolve_arguments
+from pointsmith.networks import architecture, resolve_arguments
 from pointsmith.training.checkpoint import Run, RunState, checkpoint_path
 from pointsmith.training.kinds.surveys import CropBatches
 from pointsmith.training.loop import Trainer
 from pointsmith.training.recipe import Duration, Recipe
 from pointsmith.training.samples import Samples
 
-PREPROCESSING = SurveyPreprocessing(grid_size=GRID_SIZE, features=("returns",), optional=("returns",))
+ARCHITECTURE = "ptv3-small"
+FINER_GRID = 0.37  # for a network that sees one point a voxel, in the ratio that `pointsmith train` uses
 RECIPE = Recipe(optimiser="muon", learning_rate=2.5e-3, precision="float32", batch_size=3, crop_voxels=6500)
 GPU_RECIPE = RECIPE.model_copy(update={"precision": "mixed", "batch_size": 12, "crop_voxels": 20_000})
 STEPS = 12_000
@@ -36,12 +37,24 @@ CREDIT = (
 )
 
 
-def make_run(recipe: Recipe, duration: Duration, **architecture: object) -> Run:
-    sizes = {"in_channels": PREPROCESSING.in_channels, "num_classes": len(CODES), "grid_size": GRID_SIZE}
+def make_run(recipe: Recipe, duration: Duration, name: str) -> Run:
+    entry = architecture(name)
+    all_points = entry.traits.takes_all_points
+    preprocessing = SurveyPreprocessing(
+        grid_size=GRID_SIZE if all_points else FINER_GRID,
+        features=("returns",),
+        optional=("returns",),
+        one_per_voxel=not all_points,
+        block=entry.traits.block,
+    )
+    sizes = {"in_channels": preprocessing.in_channels, "num_classes": len(CODES)}
+    sizes |= {"grid_size": preprocessing.grid_size} if entry.takes("grid_size") else {}
+    if name != ARCHITECTURE:
+        recipe = recipe.model_copy(update={"learning_rate": entry.traits.learning_rate})
     record = ModelRecord(
-        architecture="ptv3-small",
-        arguments=resolve_arguments("ptv3-small", **sizes, **architecture),
-        preprocessing=PREPROCESSING,
+        architecture=name,
+        arguments=resolve_arguments(name, **sizes),
+        preprocessing=preprocessing,
         codes=CODES,
         names=tuple(ASPRS_NAMES[code] for code in CODES),
         stray_codes=(7, 18),
@@ -55,7 +68,7 @@ def make_run(recipe: Recipe, duration: Duration, **architecture: object) -> Run:
 
 
 def make_samples(run: Run, folder: Path, hold_out: bool) -> Samples:
-    crops = CropBatches(AerialCrops(folder, hold_out), PREPROCESSING)
+    crops = CropBatches(AerialCrops(folder, hold_out), run.state.model.preprocessing)
     label_sets = torch.tensor([[code in allowed for code in CODES] for allowed in LABEL_SETS])
     return Samples(crops, label_sets, run.network.planner, run.state.recipe)
 
@@ -65,11 +78,14 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("-o", "--output", type=Path, required=True)
     parser.add_argument("--steps", type=int, default=STEPS)
+    parser.add_argument("--minutes", type=float, help="in place of --steps")
+    parser.add_argument("--arch", default=ARCHITECTURE)
     parser.add_argument("--hold-out", action="store_true", help="leave out the piece that settings are chosen on")
     options = parser.parse_args()
 
-    device, duration = choose_device("auto"), Duration(steps=options.steps)
-    run = make_run(RECIPE if device.type == "cpu" else GPU_RECIPE, duration)
+    device = choose_device("auto")
+    duration = Duration(seconds=60 * options.minutes) if options.minutes else Duration(steps=options.steps)
+    run = make_run(RECIPE if device.type == "cpu" else GPU_RECIPE, duration, options.arch)
     checkpoint = checkpoint_path(options.output)
     if checkpoint.exists():
         run.restore(checkpoint)
