@@ -19,13 +19,10 @@ from pointsmith.data.labels import LabelRules
 from pointsmith.errors import PointsmithError
 from pointsmith.io import UNLABELLED, atomic, write
 from pointsmith.io.formats import is_cloud
-from pointsmith.io.output import AnyPath
+from pointsmith.io.output import AnyPath, Seal
 from pointsmith.io.spreadsheets import write_csv
 
 log = logging.getLogger(__name__)
-
-Seal = Callable[[Path], object]
-"""Shown a finished file just before it gets its name."""
 
 
 class Verdict(NamedTuple):

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from itertools import chain
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -16,7 +15,7 @@ from pointsmith.io.colour import channels_of, white_of
 from pointsmith.io.columns import Job, fits
 from pointsmith.io.labels import CLASSIFICATION, UNLABELLED, codes_in, label_field, unlabelled_in
 from pointsmith.io.names import COLOUR
-from pointsmith.io.output import AnyPath, check_output
+from pointsmith.io.output import AnyPath, Seal, check_output
 
 #: One compressed chunk of a usual LAZ file: fewer points would take as long to read.
 _SAMPLE_SIZE = 50_000
@@ -61,7 +60,7 @@ def relabel(
     *,
     field: str | None = None,
     more: Mapping[str, DTypeLike] | None = None,
-    seal: Callable[[Path], object] | None = None,
+    seal: Seal | None = None,
 ) -> list[str]:
     """Copy a file a chunk at a time with the labels `choose(rows, present, chunk)`, and say what else changed.
 
@@ -99,9 +98,7 @@ class _Copy:
     def writer(self, first: Cloud, codes: Mapping[str, list[int]]) -> formats.Writer:
         return self.writer_type(first, Job(str(self.target), self.reader.count, self.white, codes))
 
-    def save(
-        self, chunks: Iterator[Cloud], codes: Mapping[str, list[int]], seal: Callable[[Path], object] | None = None
-    ) -> list[str]:
+    def save(self, chunks: Iterator[Cloud], codes: Mapping[str, list[int]], seal: Seal | None = None) -> list[str]:
         writer = self.writer(first := next(chunks), codes)
         chunks = chain([first], chunks)
         formats.save(writer, chunks, self.target, seal)

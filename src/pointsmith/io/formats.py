@@ -17,7 +17,7 @@ from pointsmith.io.checks import reading
 from pointsmith.io.cloud import Cloud
 from pointsmith.io.colour import channels_of, white_of
 from pointsmith.io.columns import Job
-from pointsmith.io.output import AnyPath, atomic
+from pointsmith.io.output import AnyPath, Seal, atomic
 from pointsmith.io.table import TableReader
 
 CHUNK_SIZE = 1_000_000
@@ -105,7 +105,7 @@ def count_points(path: AnyPath) -> int:
     return open_reader(path).count
 
 
-def write(cloud: Cloud, path: AnyPath, *, seal: Callable[[Path], object] | None = None) -> None:
+def write(cloud: Cloud, path: AnyPath, *, seal: Seal | None = None) -> None:
     """Write a cloud in the format that the suffix names, replacing any file that is there.
 
     Whatever the format cannot hold is logged as a warning. `seal` is shown the file just before it gets its name.
@@ -150,7 +150,7 @@ def writer_for(path: AnyPath) -> Callable[[Cloud, Job], Writer]:
     return _by_suffix(WRITERS, path, "write")
 
 
-def save(writer: Writer, chunks: Iterable[Cloud], path: AnyPath, seal: Callable[[Path], object] | None = None) -> None:
+def save(writer: Writer, chunks: Iterable[Cloud], path: AnyPath, seal: Seal | None = None) -> None:
     with atomic(path) as temporary:
         with temporary.open("wb") as stream:
             writer.write(chunks, stream)

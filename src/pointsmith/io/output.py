@@ -5,7 +5,7 @@ import os
 import re
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import takewhile
 from pathlib import Path
@@ -13,6 +13,8 @@ from pathlib import Path
 from pointsmith.errors import PointsmithError
 
 AnyPath = str | os.PathLike[str]
+Seal = Callable[[Path], object]
+"""Shown a finished file just before it gets its name."""
 
 _TEMPORARY = re.compile(r"\..*\.([0-9a-f]{8})-[0-9a-f]{8}\.part(\.[^.]*)?", re.DOTALL)
 
